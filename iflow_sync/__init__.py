@@ -1,0 +1,3 @@
+"""A blocking client for coding agents."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,27 @@
+"""Threads and bytes. Nothing here knows a protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from .._errors import IFlowError
+
+
+class Transport(Protocol):
+    """A two-way channel of whole messages."""
+
+    def start(
+        self, on_message: Callable[[bytes], None], on_end: Callable[[IFlowError], None]
+    ) -> None:
+        """Start the reader thread.
+
+        It calls `on_message` with each message, then `on_end` once with the first cause of the
+        end, also after `close()`.
+        """
+
+    def send(self, message: bytes) -> None:
+        """Queue one message, from any thread. It never blocks or raises, and is never torn."""
+
+    def close(self) -> None:
+        """Flush what is queued and release everything, in bounded time, from any thread."""
