@@ -175,7 +175,7 @@ def test_the_official_client_completes_a_turn(transport):
         assert (await connection.initialize(protocol_version=1)).agent_info.name == "scripted"
         session = await connection.new_session(cwd="/", mcp_servers=[])
         result = await connection.prompt(
-            session_id=session.session_id, prompt=[acp.text_block("Go")]
+            session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text="Go")]
         )
         await client.spoke.wait()
         await connection.close()
@@ -420,6 +420,19 @@ def test_close_leaves_nothing_behind(dial):
         if line.process:
             assert line.process.wait(10) == 0
     assert descriptors() <= before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_the_agent_serving(talk):
+    with talk("still here") as line:
+        if (pid := os.fork()) == 0:
+            try:
+                line.agent.close()
+            finally:
+                os._exit(0)
+        os.waitpid(pid, 0)
+        assert line.chat() == "still here"
 
 
 def test_mistakes_are_named():
