@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 
 from .. import _fork
 from .._errors import AgentConnectionError, IFlowError, ProtocolError
-from .threads import join, spawn
+from .threads import Latch, join, spawn
 
 READ_SIZE = 64 * 1024  # larger buffers come from mmap, which makes each small read dear
 PATIENCE = 1.0  # seconds that one step of a teardown may take
@@ -32,7 +32,7 @@ class Duplex(ABC):
         self._outbox: SimpleQueue[Callable[[], bytes] | None] = SimpleQueue()
         self._cause: IFlowError | None = None
         self._forked = False
-        self._reading_ended = threading.Event()
+        self._reading_ended = Latch()
         self._reader: threading.Thread | None = None
         _fork.watch(self)
         self._writer: threading.Thread | None = None

@@ -17,7 +17,7 @@ from .. import _fork
 from .._errors import AgentConnectionError, AgentNotFoundError
 from .pipe import Pipe
 from .programs import command_line
-from .threads import join, spawn
+from .threads import Latch, join, spawn
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:
@@ -28,12 +28,14 @@ _TIME_TO_LEAVE = 0.25  # between the end of stdin and SIGTERM
 _TAIL_BYTES = 16 * 1024
 _QUOTED_LINES = 10
 _QUOTED_CHARACTERS = 2000
-# CREATE_NO_WINDOW gives the child a console that Ctrl-C does not reach; 4 is CREATE_SUSPENDED.
-_CREATION_FLAGS = subprocess.CREATE_NO_WINDOW | 4 if sys.platform == "win32" else 0
 
 # A fork in the middle of a start would keep pipes open that it does not know about.
 _starting = threading.RLock()
-if sys.platform != "win32":
+if sys.platform == "win32":
+    # A console of its own, which Ctrl-C does not reach. 4 is CREATE_SUSPENDED.
+    _CREATION_FLAGS = subprocess.CREATE_NO_WINDOW | 4
+else:
+    _CREATION_FLAGS = 0
     os.register_at_fork(
         before=_starting.acquire,
         after_in_parent=_starting.release,
@@ -48,6 +50,9 @@ class Process:
     With `pipes=False` there is no stdin, and stdout joins the tail of stderr.
     """
 
+    stdin: Pipe | None
+    stdout: Pipe | None
+
     def __init__(
         self,
         command: Sequence[str],
@@ -59,7 +64,8 @@ class Process:
     ) -> None:
         self._mark = f"IFLOW_SYNC_TREE_{os.urandom(8).hex().upper()}"
         self._tail = b""
-        self._exited = threading.Event()
+        self._grace = _GRACE
+        self._exited = Latch()
         self._callbacks: list[Callable[[], object]] = []
         self._ending = threading.RLock()  # reentrant, since a finalizer may call close()
         self._ended = self._forked = False
@@ -126,12 +132,12 @@ class Process:
 
     @property
     def alive(self) -> bool:
-        return not self._forked and not self._exited.is_set()
+        return not self._forked and not self._exited.is_set
 
     def on_exit(self, callback: Callable[[], object]) -> None:
         """Call `callback()` once, as soon as the launched process has exited."""
         self._callbacks.append(callback)
-        if self._exited.is_set():
+        if self._exited.is_set:
             self._run_callbacks()
 
     def wait(self, timeout: float | None) -> bool:
@@ -159,6 +165,7 @@ class Process:
         """End the whole tree. What ignores SIGTERM is killed after `grace` seconds."""
         if self._forked or sys.is_finalizing():  # at exit, the watchdog takes over
             return
+        self._grace = grace
         if self.stdin and self.alive:
             self._find_tree().members()  # while each child can still be traced to its parent
             self.stdin.close()
@@ -213,7 +220,7 @@ class Process:
             self._run_callbacks()
         finally:
             # Now, because later the leader's id could name someone else's session.
-            self._end_tree(_GRACE if sys.platform != "win32" else 0)
+            self._end_tree(self._grace if sys.platform != "win32" else 0)
 
     def _run_callbacks(self) -> None:
         while True:

@@ -27,6 +27,7 @@ class Tree:
         """`elder` is a process that started before the leader. Older ones are not examined."""
         self._leader, self._mark, self._elder = leader, mark, elder
         self._known: set[psutil.Process] = set()
+        self._asked: set[psutil.Process] = set()
 
     def members(self) -> list[psutil.Process]:
         """The living members. They stay members even if their parent dies later."""
@@ -58,11 +59,17 @@ class Tree:
         members = self.members()
         if not members:
             return
-        _signal(members, psutil.Process.terminate, time.monotonic() + grace)
+        _signal(members, self._ask_once, time.monotonic() + grace)
         deadline = time.monotonic() + _KILL_TIMEOUT
         while members := self.members():  # a member may fork before the signal reaches it
             if not _signal(members, psutil.Process.kill, deadline):
                 return
+
+    def _ask_once(self, process: psutil.Process) -> None:
+        # Many programs take a second SIGTERM as an order to skip their clean-up.
+        if process not in self._asked:
+            self._asked.add(process)
+            process.terminate()
 
     def _belongs(self, process: psutil.Process) -> bool:
         if sys.platform != "win32" and os.getsid(process.pid) == self._leader:
