@@ -1,3 +1,98 @@
 """A blocking client for coding agents."""
 
 __version__ = "0.1.0"
+
+from ._client import Client, query
+from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
+from ._enums import (
+    HookEventType,
+    MessageType,
+    PermissionMode,
+    Status,
+    StopReason,
+    ToolCallStatus,
+    ToolKind,
+)
+from ._errors import (
+    AgentConnectionError,
+    AgentError,
+    AgentNotFoundError,
+    AgentTimeoutError,
+    AuthError,
+    ContextWindowError,
+    IFlowError,
+    IncompleteReplyError,
+    OutputError,
+    ProtocolError,
+    RateLimitError,
+    SessionNotFoundError,
+    UnsupportedOptionError,
+)
+from ._messages import (
+    AssistantMessage,
+    ErrorMessage,
+    Message,
+    PermissionRequest,
+    PlanMessage,
+    StateMessage,
+    TaskFinishMessage,
+    ToolCallMessage,
+    ToolResultMessage,
+    UnknownMessage,
+    UsageMessage,
+    UserMessage,
+)
+from ._reply import Reply
+from ._run import Run
+from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
+
+__all__ = [
+    "AgentConnectionError",
+    "AgentError",
+    "AgentInfo",
+    "AgentNotFoundError",
+    "AgentTimeoutError",
+    "AssistantMessage",
+    "AuthError",
+    "Client",
+    "CommandConfig",
+    "ContextWindowError",
+    "Diff",
+    "ErrorMessage",
+    "HistoryEntry",
+    "HookConfig",
+    "HookEventType",
+    "IFlowError",
+    "IncompleteReplyError",
+    "MCPServerConfig",
+    "Message",
+    "MessageType",
+    "OutputError",
+    "PermissionMode",
+    "PermissionRequest",
+    "PlanEntry",
+    "PlanMessage",
+    "Prices",
+    "ProtocolError",
+    "Question",
+    "RateLimitError",
+    "Reply",
+    "Run",
+    "SessionInfo",
+    "SessionNotFoundError",
+    "StateMessage",
+    "Status",
+    "StopReason",
+    "SubAgentConfig",
+    "TaskFinishMessage",
+    "ToolCallMessage",
+    "ToolCallStatus",
+    "ToolKind",
+    "ToolResultMessage",
+    "UnknownMessage",
+    "UnsupportedOptionError",
+    "Usage",
+    "UsageMessage",
+    "UserMessage",
+    "query",
+]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ._secrets import redact
+
 if TYPE_CHECKING:
     from ._reply import Reply
 
@@ -26,12 +28,12 @@ class IFlowError(Exception):
         retry_after: float | None = None,
         reply: Reply | None = None,
     ) -> None:
-        super().__init__(message)
+        super().__init__(redact(message))
         self.partial = partial
         self.code = code
-        self.data = data
+        self.data = redact(data)
         self.exit_status = exit_status
-        self.stderr = stderr
+        self.stderr: str | None = redact(stderr)
         self.phase = phase
         self.retry_after = retry_after
         self.reply = reply
@@ -42,7 +44,8 @@ class IFlowError(Exception):
 
 def fresh(error: _E) -> _E:
     """Copy an error that several callers will raise, so that none sees another's traceback."""
-    twin = type(error)(*error.args)
+    twin = type(error)()
+    twin.args = error.args
     vars(twin).update(vars(error))
     twin.__cause__ = error.__cause__
     return twin

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import orjson
 
+Json = dict[str, Any]
 
-def loads(data: bytes | str) -> Any:
-    """Parse JSON, or raise `ValueError`."""
+
+def loads(data: bytes | str, mend: Callable[[Any], None] | None = None) -> Any:
+    """Parse JSON, or raise `ValueError`.
+
+    A lone surrogate becomes U+FFFD, so that the text can be printed and stored. Before that,
+    `mend` may change a value that has one.
+    """
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
         if "surrogate" not in error.msg:
             raise
     try:
-        return json.loads(data)
+        value = json.loads(data)
+        if mend is not None:
+            mend(value)
+        text = json.dumps(value, ensure_ascii=False)
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
+    return orjson.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
 def dumps(value: Any) -> bytes:
@@ -27,3 +38,18 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except TypeError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+class SplitPairs:
+    """Rejoins a character whose two UTF-16 halves came in successive pieces of a stream."""
+
+    def __init__(self) -> None:
+        self._first_halves: dict[Hashable, str] = {}
+
+    def rejoin(self, stream: Hashable, piece: str) -> str:
+        first_half = self._first_halves.pop(stream, "")
+        if "\udc00" <= piece[:1] <= "\udfff":
+            piece = first_half + piece
+        if "\ud800" <= piece[-1:] <= "\udbff":
+            piece, self._first_halves[stream] = piece[:-1], piece[-1]
+        return piece

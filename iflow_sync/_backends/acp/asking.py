@@ -1,0 +1,124 @@
+"""Answers what the agent asks of the client during a turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..._enums import ToolKind
+from ..._gate import Refusal
+from ..._json import Json
+from ..._messages import PermissionRequest
+from ..._turn import Turn
+from . import files
+from .rpc import INVALID_PARAMS, NOT_FOUND
+from .updates import MALFORMED, call_message
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Request:
+    """One request from the agent."""
+
+    def __init__(self, frame: Json, turn: Turn, session: Session) -> None:
+        self.method: str = frame["method"]
+        self.params: Json = frame["params"]
+        self.turn = turn
+        self._id = frame["id"]
+        self._session = session
+        self._connection = session.link.connection
+
+    def handle(self) -> bool:
+        """Whether the request is, or will be, answered."""
+        try:
+            if self._session.profile.answer(self):
+                return True
+            if self.method == "session/request_permission":
+                self._ask_permission()
+            elif self.method in files.METHODS and self._session.options.file_access:
+                self._serve_file()
+            else:
+                return False
+        except MALFORMED as error:
+            self._connection.refuse(self._id, INVALID_PARAMS, f"Invalid params: {error}")
+        return True
+
+    def respond(self, result: Any) -> None:
+        self._connection.respond(self._id, result)
+
+    def complete_call(self, tool_name: str, text: str) -> None:
+        self._session.translator.complete(tool_name, text)
+
+    def ask_to_leave_plan_mode(self, plan: str, respond: Callable[[bool], None]) -> None:
+        kind, title = ToolKind.SWITCH_MODE, "Leave plan mode and carry out the plan"
+        request = PermissionRequest(
+            f"plan-{self._id}", "exit_plan_mode", kind, title, {"plan": plan}
+        )
+        self._judge(request, respond)
+
+    def _ask_permission(self) -> None:
+        session, frame = self._session, self.params["toolCall"]
+        profile, translator = session.profile, session.translator
+        offered = self.params["options"]
+        allow = profile.allow_option(offered)
+        reject = next((option for option in offered if option.get("kind") == "reject_once"), None)
+        choices = {True: allow and allow["optionId"], False: reject and reject["optionId"]}
+        call = translator.merge(frame, profile.sub_agent(frame))
+        if call.input:
+            translator.announce(call)
+        named = call_message(call)
+        request = PermissionRequest(
+            call.id,
+            named.tool_name,
+            call.kind,
+            named.label,
+            named.input,
+            tuple(dict.fromkeys(profile.paths(call))),
+            call.diffs,
+            agent_info=call.agent_info,
+        )
+
+        def respond(allowed: bool) -> None:
+            choice = choices[allowed]
+            if not allowed:
+                call.content = ()  # the proposed change is no result
+                translator.announce(call)
+                if self.turn.stopping or profile.denies_by_cancelling:
+                    choice = None
+            selected = {"outcome": "selected", "optionId": choice}
+            self.respond({"outcome": {"outcome": "cancelled"} if choice is None else selected})
+
+        if allow is None:
+            self._judge(request, respond, Refusal("the agent offers no way to allow it only once"))
+        elif session.is_own_tool(call):
+            respond(not self.turn.stopping)  # it is judged when it is called, under its true name
+        else:
+            self._judge(request, respond)
+
+    def _judge(
+        self,
+        request: PermissionRequest,
+        respond: Callable[[bool], None],
+        verdict: Refusal | None = None,
+    ) -> None:
+        session = self._session
+
+        def on_decision(allowed: bool) -> None:
+            session.withdrawable.pop(self._id, None)
+            if not allowed:
+                session.note_denial(request)
+            elif request.kind == ToolKind.SWITCH_MODE:
+                session.leave_plan_mode()
+            respond(allowed)
+
+        session.withdrawable[self._id] = self.turn.ask_permission(request, on_decision, verdict)
+
+    def _serve_file(self) -> None:
+        session = self._session
+        try:
+            self.respond(files.serve(self.method, self.params, session.options, session.gate))
+        except FileNotFoundError:
+            self._connection.refuse(self._id, NOT_FOUND, f"File not found: {self.params['path']}")
+        except (OSError, ValueError) as error:
+            self._connection.refuse(self._id, INVALID_PARAMS, str(error))

@@ -1,0 +1,283 @@
+"""`Client` and `query`: what users call."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from . import _options
+from ._backends import Backend, backend_for
+from ._callbacks import Callbacks
+from ._conversation import Conversation
+from ._deadline import Deadline
+from ._enums import PermissionMode, Status
+from ._errors import IFlowError, UnsupportedOptionError
+from ._keywords import Keywords, check_names, lists_options
+from ._messages import AssistantMessage, Message
+from ._prompt import Files, Prompt, compose
+from ._reply import Reply
+from ._run import Cursor, Run, whole
+from ._values import HistoryEntry, SessionInfo, Usage
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class Client:
+    """One conversation with an agent. It connects on first use, and any thread may use it.
+
+    >>> with Client(agent="demo") as client:
+    ...     reply = client.chat("What is in this folder?")
+    """
+
+    @lists_options
+    def __init__(self, **options: Unpack[Keywords]) -> None:
+        settings, callbacks = split(options)
+        self._adopt(backend_for(settings), callbacks)
+
+    def _adopt(self, backend: Backend, callbacks: Callbacks) -> None:
+        self._conversation = Conversation(backend)
+        self._callbacks = callbacks
+        self._latest: Cursor | None = None
+        self._own = threading.local()  # `cursor`: the turn that this thread last started
+        weakref.finalize(self, self._conversation.close)
+
+    def connect(self) -> None:
+        """Connect now, rather than at the first prompt."""
+        self._ask(lambda backend, deadline: None)
+
+    def close(self) -> None:
+        """Cancel the turn, if any, and let go of the agent. A call that is blocked raises."""
+        self._conversation.close()
+
+    def __enter__(self) -> Self:
+        self.connect()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def chat(
+        self,
+        prompt: str,
+        *,
+        files: Files | None = None,
+        output: Any = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        """Run a turn and return its reply, or raise if that is not whole.
+
+        `files` are attached to the prompt. With `output`, a type, `reply.value` is an instance of
+        it. `timeout` bounds the whole call.
+        """
+        self._refuse_manual("chat()")
+        return whole(self.send(prompt, files=files, output=output, timeout=timeout).wait())
+
+    def send(
+        self,
+        prompt: str,
+        *,
+        files: Files | None = None,
+        output: Any = None,
+        timeout: float | None = None,
+    ) -> Run:
+        """Start a turn, to be read through the `Run` or through `messages()`."""
+        return self._start(compose(prompt, files, self._options), output, timeout)
+
+    def stream(
+        self, prompt: str, *, files: Files | None = None, timeout: float | None = None
+    ) -> Generator[str, None, None]:
+        """Start a turn and yield its text in pieces. Closing the generator cancels the turn."""
+        self._refuse_manual("stream()")
+        pieces = _text_pieces(self.send(prompt, files=files, timeout=timeout))
+        next(pieces)  # a generator that has not started cannot notice that it is closed
+        return pieces
+
+    def messages(self) -> Generator[Message, None, None]:
+        """Yield the current turn's messages; the last is a `TaskFinishMessage`.
+
+        On a failure it yields an `ErrorMessage`, then raises. With no turn it ends at once.
+        """
+        cursor: Cursor | None = getattr(self._own, "cursor", None)
+        if cursor is None or cursor.is_done:
+            cursor = self._latest
+            # A turn that another thread is reading is that thread's.
+            if cursor and cursor.is_begun and not _is_mine(cursor):
+                cursor = None
+        if cursor and not cursor.is_done:
+            yield from cursor.messages()
+
+    def command(self, name: str, arguments: str = "", *, timeout: float | None = None) -> Reply:
+        """Run one of the agent's own slash commands, such as `compress`."""
+        text = f"/{name.removeprefix('/')} {arguments}".rstrip()
+        return whole(self._start(Prompt(text, is_command=True), None, timeout).wait())
+
+    def abort(self) -> None:
+        """Stop the current turn. Its caller gets the reply so far, with the status `cancelled`."""
+        self._conversation.abort()
+
+    @property
+    def status(self) -> Status:
+        """`idle`, `running`, `waiting_for_permission` or `error`."""
+        return self._conversation.status
+
+    @property
+    def error(self) -> IFlowError | None:
+        """The cause, while `status` is `error`."""
+        return self._conversation.error
+
+    @property
+    def usage(self) -> Usage | None:
+        """The total over this client's turns."""
+        return self._conversation.usage
+
+    @property
+    def session_id(self) -> str | None:
+        """What to pass as `session_id=` to go on later; `None` until connected."""
+        return self._conversation.backend.session_id
+
+    @property
+    def state(self) -> Any:
+        """The state shared with an AG-UI agent."""
+        return self._conversation.backend.state
+
+    def history(self) -> list[HistoryEntry]:
+        """The conversation so far, oldest first."""
+        if self._options.session_id and self._conversation.is_unused:
+            self.connect()
+        return self._conversation.backend.history()
+
+    def set_mode(self, mode: str) -> None:
+        """Change `permission_mode`."""
+        self._ask(lambda backend, deadline: backend.set_mode(mode, deadline))
+
+    def set_model(self, model: str) -> None:
+        self._ask(lambda backend, deadline: backend.set_model(model, deadline))
+
+    def list_sessions(self) -> list[SessionInfo]:
+        """The conversations that the other end has stored."""
+        sessions: list[SessionInfo] = self._ask(
+            lambda backend, deadline: backend.list_sessions(deadline), in_session=False
+        )
+        return sessions
+
+    def delete_session(self, session_id: str) -> None:
+        self._ask(
+            lambda backend, deadline: backend.delete_session(session_id, deadline), in_session=False
+        )
+
+    def fork(self) -> Client:
+        """A new client with the same options, for a copy of the conversation so far."""
+        with self._conversation.floor():
+            self._make_way(None)
+            backend = self._ask(lambda backend, deadline: backend.fork(deadline))
+        twin = Client.__new__(Client)
+        twin._adopt(backend, self._callbacks)
+        return twin
+
+    def request(
+        self, method: str, params: dict[str, Any] | None = None, *, timeout: float | None = None
+    ) -> Any:
+        """Send a raw request and return its result. The wait is bounded by `idle_timeout`."""
+        limit = self._deadline(timeout) or Deadline(self._options.idle_timeout, "idle_timeout")
+        return self._ask(lambda backend, _: backend.request(method, params, limit))
+
+    def __repr__(self) -> str:
+        return f"<Client {self.status} session_id={self.session_id!r}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("A Client cannot be copied or pickled. Pass its session_id, or fork() it.")
+
+    @property
+    def _options(self) -> _options.Options:
+        return self._conversation.backend.options
+
+    def _ask(self, action: Callable[[Backend, Deadline], Any], in_session: bool = True) -> Any:
+        deadline = self._conversation.deadline()
+        backend = self._conversation.connected(deadline, in_session=in_session)
+        result = action(backend, deadline)
+        while backend.jobs:
+            backend.jobs.pop(0)(self._callbacks)
+        return result
+
+    def _deadline(self, timeout: float | None) -> Deadline | None:
+        seconds = self._options.timeout if timeout is None else _options.timeout(timeout)
+        return None if seconds is None else Deadline(seconds, "timeout")
+
+    def _start(self, prompt: Prompt, output: Any, timeout: float | None) -> Run:
+        conversation, deadline = self._conversation, self._deadline(timeout)
+        instructions, review = "", None
+        if output is not None:
+            from ._output import Output
+
+            review = Output(output)
+            instructions = review.instructions
+        with conversation.floor(deadline):
+            self._make_way(deadline)
+            turn = conversation.begin(prompt, deadline, instructions, review)
+            cursor = self._latest = self._own.cursor = Cursor(turn, conversation, self._callbacks)
+        return Run(cursor, self)
+
+    def _make_way(self, deadline: Deadline | None) -> None:
+        """Wait for the turn before, and read it first if nobody else is going to."""
+        if (cursor := self._latest) and not cursor.is_done and _is_mine(cursor):
+            cursor.set_aside(deadline)
+        self._conversation.await_settling(deadline)
+
+    def _refuse_manual(self, call: str) -> None:
+        if self._conversation.backend.gate.mode == PermissionMode.MANUAL:
+            raise UnsupportedOptionError(
+                f"{call} cannot show you the requests of permission_mode='manual'. "
+                "Use send() and messages(), or on_permission_request=."
+            )
+
+
+def _is_mine(cursor: Cursor) -> bool:
+    return cursor.thread is threading.current_thread() or not cursor.thread.is_alive()
+
+
+def _text_pieces(run: Run) -> Generator[str, None, None]:
+    try:
+        yield ""
+        for message in run._cursor.messages():
+            if type(message) is AssistantMessage and message.text and not message.agent_info:
+                yield message.text
+    except GeneratorExit:
+        run.cancel()
+        raise
+    whole(run.wait())
+
+
+def split(keywords: Keywords) -> tuple[_options.Options, Callbacks]:
+    """Part the user's options into plain settings and user code."""
+    check_names(keywords)
+    settings: dict[str, Any] = dict(keywords)
+    handlers = {name: settings.pop(name) for name in keywords if name.startswith("on_")}
+    for name, handler in handlers.items():
+        if handler is not None and not callable(handler):
+            raise TypeError(f"{name}= takes a function, not {type(handler).__name__}.")
+    callbacks = Callbacks(**handlers)
+    if (tools := settings.pop("tools", None)) is not None:
+        from ._tools import by_name
+
+        callbacks.tools = by_name(tools)
+        settings["tools"] = tuple(tool.spec for tool in callbacks.tools.values())
+    given = frozenset(name for name, handler in handlers.items() if handler is not None)
+    return _options.parse(settings, given), callbacks
+
+
+@lists_options
+def query(
+    prompt: str, *, files: Files | None = None, output: Any = None, **options: Unpack[Keywords]
+) -> Reply:
+    """Run one turn in a new conversation."""
+    return one_turn(Client(**options), prompt, files, output)
+
+
+def one_turn(client: Client, prompt: str, files: Files | None, output: Any) -> Reply:
+    try:
+        return client.chat(prompt, files=files, output=output)
+    finally:
+        client._conversation.close(discard=client._options.session_id is None)

@@ -1,0 +1,202 @@
+"""The life of one conversation: connecting, taking turns one at a time, and closing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from attrs import evolve
+
+from . import _fork
+from ._backends import Backend, backend_for
+from ._deadline import Deadline
+from ._enums import HookEventType, Status
+from ._errors import AgentConnectionError, AgentError, IFlowError, fresh
+from ._hooks import run_hooks
+from ._prompt import Prompt
+from ._turn import Turn
+from ._values import Usage
+
+_CLOSED = "The client is closed. Make a new Client; session_id= goes on with the conversation."
+_INHERITED = "This client was connected before the process forked. Make a new Client in the child."
+
+
+class Conversation:
+    """Holds no user code and no `Client`, so that a finalizer can close it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.turn: Turn | None = None
+        self.in_callback: set[int] = set()
+        """The threads that are inside this conversation's callbacks and tools."""
+        self.on_close: Callable[[], None] | None = None
+        self._earlier_usage: Usage | None = None
+        self._connect_error: IFlowError | None = None
+        self._is_touched = self._is_open = False
+        self._over: str | None = None
+        self._floor = threading.RLock()  # held while connecting, and while a turn is started
+        _fork.watch(self)
+
+    @property
+    def usage(self) -> Usage | None:
+        earlier, turn = self._earlier_usage, self.turn
+        current = turn.total_usage() if turn else None
+        return current + earlier if current else earlier
+
+    @property
+    def error(self) -> IFlowError | None:
+        reply = self.turn.reply if self.turn else None
+        failure = reply.error if reply is not None else None
+        return failure or (None if self._over else self.backend.lost) or self._connect_error
+
+    @property
+    def status(self) -> Status:
+        turn = self.turn
+        if turn is not None and turn.reply is None:
+            return Status.WAITING_FOR_PERMISSION if turn.awaits_permission else Status.RUNNING
+        return Status.IDLE if self.error is None else Status.ERROR
+
+    @property
+    def is_unused(self) -> bool:
+        return not (self._is_open or self._over)
+
+    def deadline(self, sooner: Deadline | None = None) -> Deadline:
+        own = Deadline(self.backend.options.connect_timeout, "connect_timeout")
+        return sooner if sooner and sooner.moment < own.moment else own
+
+    def check_usable(self) -> None:
+        if self._over:
+            raise AgentConnectionError(self._over)
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._over == _INHERITED
+
+    def check_not_inherited(self) -> None:
+        if self.is_inherited:
+            raise AgentConnectionError(_INHERITED)
+
+    def check_not_in_callback(self) -> None:
+        if threading.get_ident() in self.in_callback:
+            raise IFlowError(
+                "A callback or tool cannot wait for its own conversation, which is waiting for it. "
+                "Use another Client there, or wait until the turn is over."
+            )
+
+    @contextmanager
+    def floor(self, deadline: Deadline | None = None) -> Iterator[None]:
+        """Keep other threads from connecting or starting a turn."""
+        self.check_usable()
+        self.check_not_in_callback()
+        deadline = deadline or Deadline(None, "")
+        deadline.wait(lambda seconds: self._floor.acquire(timeout=seconds), "previous turn")
+        try:
+            self.check_usable()
+            yield
+        finally:
+            self._floor.release()
+
+    def connected(self, deadline: Deadline, *, in_session: bool = True) -> Backend:
+        """The backend, connected first if need be. After a failure the next call tries afresh."""
+        self.check_usable()
+        if not self._is_open:
+            with self.floor(deadline):
+                if not self._is_open:
+                    self._connect(deadline, in_session)
+        return self.backend
+
+    def _connect(self, deadline: Deadline, in_session: bool) -> None:
+        backend, self._connect_error = self.backend, None
+        try:
+            if not self._is_touched:
+                self._is_touched = True
+                self.check_usable()
+                event, options = HookEventType.SET_UP_ENVIRONMENT, backend.options
+                if failure := run_hooks(event, options, backend.session_id):
+                    raise AgentError(f"The agent was not started, because {failure}")
+                backend.attach(deadline)
+            if in_session:
+                backend.open(deadline)
+                self._is_open = True
+        except BaseException as error:
+            backend.close()
+            self.backend, self._is_touched = backend_for(backend.options), False
+            if isinstance(error, IFlowError):
+                self._connect_error = _without_frames(error)
+            raise
+
+    def begin(
+        self,
+        prompt: Prompt,
+        deadline: Deadline | None,
+        instructions: str = "",
+        review: Callable[[Turn], None] | None = None,
+    ) -> Turn:
+        """Start a turn. The caller has the floor, and the turn before has settled."""
+        spent = (self.usage or Usage()).estimated_cost or 0.0
+        backend = self.backend
+        turn = Turn(prompt, backend.options, backend.gate, backend, spent=spent, review=review)
+        self._earlier_usage, self.turn = self.usage, turn
+        try:
+            self.connected(connecting := self.deadline(deadline))
+            if backend.lost:
+                raise fresh(backend.lost)
+            backend.prepare(prompt, connecting)
+            backend.records.append(turn)
+            if deadline:
+                turn.limit(deadline)
+            turn.send(evolve(prompt, text=prompt.text + instructions) if instructions else prompt)
+        except BaseException as error:
+            if isinstance(error, IFlowError):
+                turn.abort(_without_frames(error))
+            turn.cancel()
+            raise
+        return turn
+
+    def await_settling(self, deadline: Deadline | None) -> None:
+        """Wait until the other end has finished with the last turn."""
+        turn = self.turn
+        if turn is None or turn.settled.is_set():
+            return
+
+        def attempt(seconds: float) -> bool:
+            if deadline and not deadline.remaining():
+                raise deadline.error("previous turn")
+            return turn.settled.wait(min(seconds, deadline.remaining()) if deadline else seconds)
+
+        turn.wait_for(attempt)
+        self.check_usable()
+
+    def abort(self) -> None:
+        self.check_not_inherited()
+        if turn := self.turn:
+            turn.cancel()
+
+    def close(self, discard: bool = False) -> None:
+        if self._over:
+            return
+        self._over = _CLOSED
+        try:
+            if turn := self.turn:
+                turn.abort(AgentConnectionError("The client was closed during the turn."))
+            if discard and self._is_open:
+                self.backend.discard()
+            self.backend.close()
+            if turn:
+                turn.fail(AgentConnectionError(_CLOSED))
+        finally:
+            if self.on_close:
+                self.on_close()
+
+    def after_fork(self) -> None:
+        self._floor = threading.RLock()
+        if self._is_touched:
+            self._over = self._over or _INHERITED
+
+
+def _without_frames(error: IFlowError) -> IFlowError:
+    """A copy to keep. A traceback, or a cause's, would keep the caller's `Client` alive."""
+    copy = fresh(error)
+    copy.__cause__ = None
+    return copy

@@ -1,0 +1,81 @@
+"""The rules by which the client judges a permission request before anyone is asked."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Collection, Iterable
+
+from attrs import frozen
+
+from ._enums import PermissionMode, ToolKind
+from ._messages import PermissionRequest
+from ._options import Options
+
+READING = (ToolKind.READ, ToolKind.SEARCH)
+HARMLESS = (*READING, ToolKind.FETCH, ToolKind.THINK, ToolKind.SWITCH_MODE)
+
+
+@frozen
+class Refusal:
+    reason: str
+
+
+class Gate:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.mode = options.permission_mode
+        self.protected: Collection[str] = ()
+        """Names of files and folders in which an edit could switch the questions off."""
+
+    def verdict(self, request: PermissionRequest) -> bool | Refusal:
+        """True to allow, False to ask somebody, or why not."""
+        if refusal := self._refusal(request):
+            return refusal
+        options = self._options
+        if self.mode == PermissionMode.YOLO or names(options.auto_approve, request):
+            return True
+        edits = self.mode == PermissionMode.AUTO_EDIT and request.kind == ToolKind.EDIT
+        if not request.paths or not (edits or request.kind in READING):
+            return False
+        workspace = (options.cwd, *options.add_dirs)
+        places = [self.place(path, workspace) for path in request.paths]
+        guarded = {".git", *self.protected} if edits else set()
+        return all(place is not None and guarded.isdisjoint(place) for place in places)
+
+    def _refusal(self, request: PermissionRequest) -> Refusal | None:
+        options = self._options
+        if names(options.disallowed_tools, request):
+            return Refusal("disallowed_tools= names it")
+        if options.allowed_tools is not None and not names(options.allowed_tools, request):
+            return Refusal("allowed_tools= does not name it")
+        if request.kind not in HARMLESS:
+            if self.mode == PermissionMode.PLAN:
+                return Refusal("permission_mode='plan' changes nothing")
+            if options.file_read_only and request.kind != ToolKind.OTHER:
+                return Refusal("file_read_only= is set")
+        if (folders := options.file_allowed_dirs) is not None:
+            writes = request.kind in (ToolKind.EDIT, ToolKind.DELETE, ToolKind.MOVE)
+            outside = any(self.place(path, folders) is None for path in request.paths)
+            if outside or (writes and not request.paths):
+                return Refusal("it is not known to stay inside file_allowed_dirs=")
+        return None
+
+    def place(self, path: str, folders: Iterable[str]) -> list[str] | None:
+        """The lower-case parts of a path below the first of `folders` that holds it, if any."""
+        if "\0" in path or path.startswith("~"):
+            return None
+        # Another machine's links cannot be followed from here.
+        paths = posixpath if self._options.remote else os.path
+        resolve = paths.normpath if self._options.remote else paths.realpath
+        target = paths.normcase(resolve(paths.join(self._options.cwd, path))) + paths.sep
+        for folder in folders:
+            prefix = paths.normcase(resolve(folder)).rstrip(paths.sep) + paths.sep
+            if target.startswith(prefix):
+                return str(target[len(prefix) :]).lower().split(paths.sep)
+        return None
+
+
+def names(tools: Collection[str], request: PermissionRequest) -> bool:
+    """Whether a tool list names the request's tool, or its kind."""
+    return request.kind in tools or request.tool_name in tools
