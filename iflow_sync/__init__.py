@@ -2,7 +2,7 @@
 
 __version__ = "0.1.0"
 
-from ._client import Client, query
+from ._client import Client, close_idle_agents, query
 from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
 from ._enums import (
     HookEventType,
@@ -94,5 +94,6 @@ __all__ = [
     "Usage",
     "UsageMessage",
     "UserMessage",
+    "close_idle_agents",
     "query",
 ]

@@ -276,6 +276,13 @@ def query(
     return one_turn(Client(**options), prompt, files, output)
 
 
+def close_idle_agents() -> None:
+    """End the warm agents now, rather than when their `keep_warm` is over."""
+    from ._backends.acp.warm import warm_agents
+
+    warm_agents.close_idle()
+
+
 def one_turn(client: Client, prompt: str, files: Files | None, output: Any) -> Reply:
     try:
         return client.chat(prompt, files=files, output=output)

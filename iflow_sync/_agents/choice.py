@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import shutil
 from urllib.parse import urlsplit
 
 from attrs import frozen
@@ -12,6 +11,7 @@ from attrs import frozen
 from .._errors import AgentNotFoundError, UnsupportedOptionError
 from .._options import Options
 from .._transports.addresses import is_listening, is_loopback, public_url
+from .._transports.programs import find_program
 from . import NAMES, profile_named, real_profiles
 from .profile import Profile
 
@@ -106,4 +106,4 @@ def _detect(options: Options, needs_port: bool) -> Profile:
 
 
 def is_installed(profile: Profile) -> bool:
-    return shutil.which(profile.program, path=profile.options.environment.get("PATH")) is not None
+    return find_program(profile.program, profile.options.environment) is not None

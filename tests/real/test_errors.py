@@ -1,0 +1,48 @@
+"""A model's failure is a typed error on each real agent, and never an answer."""
+
+import psutil
+import pytest
+
+from iflow_sync import AgentConnectionError, AuthError, Client, ContextWindowError
+
+from .model import Error, Hang
+from .rig import API_KEY
+
+TOO_LONG = {
+    "error": {
+        "type": "invalid_request_error",
+        "code": "context_length_exceeded",
+        "message": "prompt is too long: this model's maximum context length is 128000 tokens.",
+    }
+}
+
+
+def test_model_errors_are_typed_and_the_conversation_goes_on(rig):
+    with Client(**rig.options, idle_timeout=30) as client:
+        rig.model.otherwise = Error(401, f"Incorrect API key provided: {API_KEY}")
+        with pytest.raises(AuthError) as caught:
+            client.chat("Hello")
+        assert API_KEY not in f"{caught.value!r} {caught.value.data} {caught.value.partial}"
+        assert caught.value.partial == ""
+        rig.model.otherwise = Error(400, TOO_LONG)
+        with pytest.raises(ContextWindowError):
+            client.chat("Hello")
+        rig.model.otherwise = "Fine."
+        assert client.chat("Hello") == "Fine."
+
+
+def test_a_killed_agent_is_noticed_and_leaves_nothing(rig):
+    before = set(psutil.Process().children(recursive=True))
+    rig.model.script(hang := Hang())
+    with Client(**rig.options) as client:
+        run = client.send("Hello")
+        assert hang.reached.wait(60)
+        started = set(psutil.Process().children(recursive=True)) - before
+        for process in set(psutil.Process().children()) - before:
+            if process.environ().get("HOME") == str(rig.home):
+                process.kill()
+        with pytest.raises(AgentConnectionError) as caught:
+            run.wait()
+    assert caught.value.exit_status is not None
+    _, left = psutil.wait_procs(started, timeout=10)
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
