@@ -1,0 +1,164 @@
+"""Passes an agent's model requests on, and tells the turn what the agent keeps to itself."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from .._errors import AgentError, AuthError, ContextWindowError, IFlowError
+from .._json import dumps, loads
+from .._transports.addresses import public_url
+from .._transports.loopback import Exchange, LoopbackServer
+from .._turn import Turn
+from .completions import Reading, failure
+from .profile import Endpoint
+
+if TYPE_CHECKING:
+    from email.message import Message
+    from http.client import HTTPResponse
+
+    from .._transports.upstream import Upstream
+
+_CHUNK = 1 << 16
+_LONGEST_ERROR = 1 << 20
+_CANCEL_WAIT = 1.0
+_JSON = {"Content-Type": "application/json"}
+# These describe one hop. Location would send the agent, with the prompt, to another host.
+_NOT_PASSED = frozenset(
+    """accept-encoding authorization connection content-length expect host keep-alive location
+    proxy-authenticate proxy-authorization te trailer transfer-encoding upgrade""".split()  # noqa: SIM905
+)
+
+
+class Relay:
+    """The agent is given `url` and `token` in place of the endpoint's address and key."""
+
+    def __init__(self, endpoint: Endpoint, turn_of: Callable[[str | None], Turn | None]) -> None:
+        self._endpoint = endpoint
+        self._turn_of = turn_of
+        self._upstreams: dict[str, Upstream] = {}
+        self._server = LoopbackServer(self._handle)
+        self.url, self.token = self._server.url, self._server.token
+
+    def close(self) -> None:
+        self._server.close()
+        for upstream in list(self._upstreams.values()):
+            upstream.close()
+
+    def _handle(self, exchange: Exchange) -> None:
+        from .._transports.upstream import FAILURES, Upstream  # not while the agent is starting
+
+        endpoint = self._endpoint
+        call = _Call(exchange, self._turn_of(exchange.headers.get(endpoint.session_header)))
+        if not call.begin():
+            call.refuse(400, "The turn was stopped.")
+            return
+        upstream = self._upstreams.setdefault(
+            endpoint.base_url, Upstream(endpoint.base_url, dict(endpoint.network))
+        )
+        headers = _passed(exchange.headers) | {"Authorization": f"Bearer {endpoint.api_key}"}
+        try:
+            with upstream.request(
+                exchange.method, exchange.path, headers, exchange.body, exchange.on_hang_up
+            ) as response:
+                call.pass_on(response, endpoint.api_key)
+        except FAILURES as error:
+            if not exchange.gone.is_set:
+                what = "was lost" if exchange.is_started else "failed"
+                failed = AgentError(
+                    f"The connection to the model at {public_url(endpoint.base_url)} {what}: "
+                    f"{error}. Check base_url= and the network."
+                )
+                call.report(failed)
+                if not exchange.is_started:
+                    call.refuse(502, str(failed))
+        finally:
+            call.count()
+
+
+class _Call:
+    """One request, and what it means for the turn that it belongs to."""
+
+    def __init__(self, exchange: Exchange, turn: Turn | None) -> None:
+        is_completion = exchange.path.partition("?")[0].endswith("/chat/completions")
+        self._exchange = exchange
+        self._turn = turn if is_completion else None
+        self._reading = Reading()
+        self._is_counted = False
+        # Requests on the side, such as summaries, are not streamed. They cost, but are no step.
+        self._is_step = False
+        with suppress(ValueError, AttributeError):
+            self._is_step = self._turn is not None and loads(exchange.body).get("stream") is True
+
+    def begin(self) -> bool:
+        """Whether the request may go ahead."""
+        turn = self._turn
+        if turn is None:
+            return True
+        turn.pulse += 1
+        return not (turn.stop_at_limit() if self._is_step else turn.stopping)
+
+    def pass_on(self, response: HTTPResponse, key: str) -> None:
+        headers = _passed(response.headers)
+        if response.status == 200:
+            self._exchange.stream(200, headers, self._chunks(response))
+            return
+        body = response.read(_LONGEST_ERROR)
+        if response.status >= 300:
+            self.report(failure(response.status, body, response.headers.get("Retry-After")))
+            self._await_cancel()
+        # Providers quote a wrong key, and agents store and log the error.
+        masked = body.replace(key.encode(), b"***") if len(key) > 5 else body
+        self._exchange.respond(response.status, masked, headers)
+
+    def _chunks(self, response: HTTPResponse) -> Iterator[bytes]:
+        # The turn hears of everything before the agent does, which may then end it at once.
+        turn, reading = self._turn, self._reading
+        if turn is not None and self._is_step:
+            turn.model_outcome = None
+            turn.count(None, model_calls=1)
+        for chunk in iter(functools.partial(response.read1, _CHUNK), b""):
+            if turn is not None:
+                turn.pulse += 1
+                reading.feed(chunk)
+                if reading.is_complete:
+                    self._conclude()
+            yield chunk
+        if response.length:
+            raise ConnectionError("the answer is shorter than announced")
+        if turn is not None:
+            reading.end()
+            self._conclude()
+
+    def _conclude(self) -> None:
+        self.count()
+        self.report(self._reading.outcome)
+
+    def count(self) -> None:
+        if self._turn is not None and self._reading.usage and not self._is_counted:
+            self._is_counted = True
+            self._turn.count(self._reading.usage)
+
+    def report(self, outcome: IFlowError | str | None) -> None:
+        turn = self._turn
+        if turn is None or turn.stopping or not self._is_step:
+            return
+        turn.pulse += 1
+        turn.model_outcome = outcome
+        if isinstance(outcome, (AuthError, ContextWindowError)):  # no retry can mend these
+            turn.abort(outcome)
+
+    def refuse(self, status: int, message: str) -> None:
+        self._await_cancel()
+        self._exchange.respond(status, dumps({"error": {"message": message}}), _JSON)
+
+    def _await_cancel(self) -> None:
+        """An agent that gets an error before the cancel would sleep until its next attempt."""
+        if self._turn is not None and self._turn.stopping:
+            self._exchange.gone.wait(_CANCEL_WAIT)
+
+
+def _passed(headers: Message) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.lower() not in _NOT_PASSED}
