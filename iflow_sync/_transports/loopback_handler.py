@@ -45,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
             if len(body) == int(length):
                 self._exchange(Exchange(self, body))
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _serve  # noqa: N815
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 
     def _exchange(self, exchange: Exchange) -> None:
         # The answer comes from another thread, so that this one can notice a hang-up.
