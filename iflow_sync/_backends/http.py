@@ -1,0 +1,176 @@
+"""What the backends that speak HTTP share."""
+
+from __future__ import annotations
+
+import functools
+import re
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import urlsplit
+
+from attrs import evolve
+
+from .._deadline import Deadline
+from .._enums import HookEventType, PermissionMode
+from .._errors import IFlowError, ProtocolError, UnsupportedOptionError
+from .._gate import Refusal
+from .._messages import PermissionRequest
+from .._options import Options, permission_mode
+from .._prompt import Prompt
+from .._transports.http import Http
+from .._turn import Turn
+from . import Backend
+
+Outcome = tuple[str, str | None]
+"""Our stop reason, and the server's own word for it."""
+
+MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+"""What reading JSON of the wrong shape raises."""
+
+
+class HttpBackend(Backend):
+    """Runs each prompt's `run` on a daemon thread, and ends the turn with its result or error.
+
+    The constructor checks the URL and the headers, and refuses the options that are not in
+    `supported`. `permission_mode`, if supported, must be one of `modes`.
+    """
+
+    name = "This server"
+    supported: Collection[str] = ()
+    """Beyond `url`, `headers`, `api_key`, the limits and the others that nothing refuses."""
+    modes: Collection[str] = (PermissionMode.DEFAULT, PermissionMode.MANUAL, PermissionMode.YOLO)
+    runs_pre_tool_hooks = False
+    media: Collection[str] = ()
+    """The kinds of attachment, other than text, that `run` sends."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        options.refuse_all_but({"api_key", *self.supported}, self.name)
+        self._check_mode(options.permission_mode)
+        if HookEventType.PRE_TOOL_USE in options.hooks and not self.runs_pre_tool_hooks:
+            self.unsupported("PreToolUse hooks, since it may run a tool without asking")
+        url = _checked_url(self.url(), options.protocol)
+        own = {name.lower() for name in options.headers}
+        headers = {k: v for k, v in self.credentials(url).items() if k.lower() not in own}
+        headers = _checked_headers(headers | options.headers)
+        self.http = Http(url, headers, options.max_message_size, options.connect_timeout)
+        self._turn_http: Http | None = None
+
+    def url(self) -> str | None:
+        return self.options.url
+
+    def credentials(self, url: str) -> dict[str, str]:
+        """The headers that carry the key. Those of `headers=` win."""
+        return bearer(self.options.api_key)
+
+    def open(self, deadline: Deadline) -> None:
+        """By default nothing is sent before the first prompt."""
+
+    def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
+        for file in prompt.attachments:
+            if file.kind != "text" and file.kind not in self.media:
+                self.unsupported(f"{file.kind} attachments, such as {file.path}")
+
+    @abstractmethod
+    def run(self, turn: Turn, prompt: Prompt, http: Http) -> Outcome:
+        """Carry one prompt through, blocking, with requests made on `http`.
+
+        Return the outcome or raise; never call `turn.finish` or `turn.fail`. `cancel` and `close`
+        abort `http`, which makes its calls raise; the turn then ends as cancelled. It may wait for
+        the `respond` of `turn.consult` or `turn.ask_permission`, which a cancel calls too.
+        Add to `turn.pulse` for an event that makes no message, or it is no sign of life.
+        """
+
+    def send(self, turn: Turn, prompt: Prompt) -> None:
+        self._turn_http = http = self.http.twin()
+        http.spawn(functools.partial(self._carry, turn, prompt, http))
+
+    def _carry(self, turn: Turn, prompt: Prompt, http: Http) -> None:
+        try:
+            try:
+                with self.http.on_abort(http.abort):
+                    outcome = self.run(turn, prompt, http)
+            finally:
+                http.abort()
+        except IFlowError as error:
+            turn.fail(error)
+        except Exception as error:
+            turn.fail(self.malformed(error))
+        else:
+            turn.finish(*outcome)
+
+    def cancel(self, turn: Turn) -> None:
+        """Close the turn's connections. Override this where the server must be told."""
+        self.hang_up()
+
+    def hang_up(self) -> None:
+        if self._turn_http:
+            self._turn_http.abort()
+
+    def abandon(self) -> None:
+        super().abandon()
+        self.hang_up()
+
+    def close(self) -> None:
+        self.http.close()
+
+    def call(self, deadline: Deadline, method: str, path: str, body: Any = None) -> Any:
+        """A JSON request from the caller's thread."""
+        return self.http.within(deadline, "connect", lambda http: http.json(method, path, body))
+
+    def set_mode(self, mode: str, deadline: Deadline) -> None:
+        self._check_mode(mode)
+        self.gate.mode = mode
+
+    def verdict(self, request: PermissionRequest) -> bool | Refusal:
+        """For `turn.ask_permission`. The paths are the server's, so `cwd` says nothing of them."""
+        return self.gate.verdict(evolve(request, paths=()))
+
+    def malformed(self, error: Exception) -> ProtocolError:
+        return ProtocolError(
+            f"The server's answer does not fit protocol={self.options.protocol!r} "
+            f"({type(error).__name__}: {str(error)[:200]}). Check url= and protocol=."
+        )
+
+    def _check_mode(self, mode: str) -> None:
+        if mode not in self.modes:
+            raise UnsupportedOptionError(
+                f"{self.name} cannot be held to permission_mode={permission_mode(mode)!r}. "
+                f"Use {', '.join(self.modes)}."
+            )
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def prompt_text(prompt: Prompt) -> str:
+    """The prompt with its text attachments inlined."""
+    files = [file.inlined() for file in prompt.attachments if file.kind == "text"]
+    return "\n\n".join(filter(None, [prompt.text, *files]))
+
+
+def _checked_url(url: str | None, protocol: str) -> str:
+    try:
+        parts = urlsplit(url or "")
+        if url and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            parts.hostname.encode("idna")
+            # Parsers disagree about these, and so about which host gets the key.
+            if not re.search(r"[\\\s]", parts.netloc):
+                return parts.geturl()
+    except ValueError:
+        pass  # its message may quote a password
+    raise ValueError(f"protocol={protocol!r} needs a url= like http://host:port or https://host.")
+
+
+def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("A header's name holds a space, a colon or a line break. Remove it.")
+        if not re.fullmatch(r"(?!\s)[\t -~\xa1-\xff]*", value):
+            raise ValueError(
+                f"The {name} header holds a line break, a leading space or a character that HTTP "
+                "cannot carry. Check api_key= and headers=."
+            )
+    return headers
