@@ -1,0 +1,128 @@
+"""Reading classes and functions: their fields, type hints and docstrings."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import sys
+from contextlib import suppress
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import attrs
+
+
+@attrs.frozen
+class Field:
+    """A parameter of a function, or a field of a class."""
+
+    name: str
+    hint: Any
+    is_required: bool
+    description: str | None = None
+    keyword: str | None = attrs.Factory(lambda field: field.name, takes_self=True)
+    """What the constructor calls it; `None` if the class computes it."""
+
+
+@functools.lru_cache(maxsize=512)
+def documentation(docstring: str) -> tuple[str, dict[str, str]]:
+    """A docstring's description, and what it says of each parameter or attribute."""
+    text = inspect.cleandoc(docstring)
+    if "\n" not in text and ":param" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(docstring)
+    notes = {note.arg_name: note.description for note in parsed.params if note.description}
+    # Only the parameters are taken out: a warning or an example is for the model, too.
+    parsed.meta = [part for part in parsed.meta if part not in parsed.params]
+    return (docstring_parser.compose(parsed).strip() if notes else text), notes
+
+
+def class_documentation(cls: type) -> tuple[str, dict[str, str]]:
+    docstring = vars(cls).get("__doc__") or ""
+    is_generated = docstring.startswith((f"{cls.__name__}(", "An enumeration."))
+    return documentation("" if is_generated else docstring)
+
+
+def resolved(hint: Any, owner: Any) -> Any:
+    """A hint with its quoted names looked up where the function or class `owner` was defined."""
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    names = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
+    local: dict[str, Any] = {p.__name__: p for p in getattr(owner, "__type_params__", ())}
+    if isinstance(owner, type):
+        local |= {name: value for name, value in vars(owner).items() if isinstance(value, type)}
+        local[owner.__name__] = owner
+    elif inspect.isfunction(owner):
+        for name, cell in zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the variable is not set yet
+                local[name] = cell.cell_contents
+    holder = type("Holder", (), {"__annotations__": {"hint": hint}})
+    try:
+        return get_type_hints(holder, names, local, include_extras=True)["hint"]
+    except (NameError, AttributeError, SyntaxError) as error:
+        raise TypeError(
+            f"the hint {hint!r} cannot be resolved ({error}). Define or import it in the module."
+        ) from None
+
+
+def is_record(cls: Any) -> bool:
+    return isinstance(cls, type) and (
+        dataclasses.is_dataclass(cls)
+        or attrs.has(cls)
+        or hasattr(cls, "__required_keys__")
+        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    )
+
+
+def fields_of(record: Any) -> list[Field]:
+    """The fields of a dataclass, attrs class, TypedDict or NamedTuple, which may be generic."""
+    cls = get_origin(record) or record
+    notes = class_documentation(cls)[1]
+    variables = dict(zip(getattr(cls, "__parameters__", ()), get_args(record), strict=False))
+    declared = {
+        name: (hint, base)
+        for base in reversed(cls.__mro__)
+        for name, hint in inspect.get_annotations(base).items()
+    }
+
+    def field(name: str, is_required: bool, keyword: str | None, given: Any = None) -> Field:
+        hint, owner = declared.get(name, (getattr(given, "type", None) or Any, cls))
+        hint = resolved(hint, owner) if keyword else Any
+        hint = hint.type if isinstance(hint, dataclasses.InitVar) else hint
+        # A TypedDict cannot see these marks for itself when its hints are strings.
+        while (mark := getattr(get_origin(hint), "_name", None)) in _MARKS:
+            hint, is_required = get_args(hint)[0], _MARKS[mark] or is_required
+            is_required = is_required and mark != "NotRequired"
+        note = getattr(given, "metadata", {}).get("description") or notes.get(name)
+        return Field(name, _substituted(hint, variables), is_required, note, keyword)
+
+    if attrs.has(cls):
+        return [
+            field(a.name, a.default is attrs.NOTHING, a.alias if a.init else None, a)
+            for a in attrs.fields(cls)
+        ]
+    if dataclasses.is_dataclass(cls):
+        taken = inspect.signature(cls.__init__).parameters  # with InitVars, and no ClassVars
+        stored = {f.name for f in dataclasses.fields(cls)}
+        return [
+            field(name, taken[name].default is inspect.Parameter.empty, name, f)
+            if name in taken
+            else field(name, False, None)
+            for name, f in cls.__dataclass_fields__.items()
+            if name in taken or name in stored
+        ]
+    if hasattr(cls, "__required_keys__"):
+        return [field(name, name in cls.__required_keys__, name) for name in cls.__annotations__]
+    return [field(name, name not in cls._field_defaults, name) for name in cls._fields]
+
+
+_MARKS = {"Required": True, "NotRequired": False, "ReadOnly": False, "Final": False}
+
+
+def _substituted(hint: Any, variables: dict[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return variables.get(hint, hint)
+    if variables and get_origin(hint) and (free := getattr(hint, "__parameters__", ())):
+        return hint[tuple(variables.get(variable, variable) for variable in free)]
+    return hint
