@@ -1,0 +1,107 @@
+"""The flags that choose and configure the agent, which every command shares."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shlex
+from typing import Any, NoReturn
+
+from .._agents import DEMO, NAMES
+from .._enums import PermissionMode
+from .._options import PROTOCOLS
+
+
+def _agent(text: str) -> str | list[str]:
+    words = shlex.split(text, posix=os.name != "nt")
+    return text if len(words) == 1 and os.sep not in text else words
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _variable(name: str) -> str:
+    if not (value := os.environ.get(name)):
+        # The name is not repeated, because it may be the key itself.
+        raise argparse.ArgumentTypeError("expected the name of an environment variable that is set")
+    return value
+
+
+def _header(text: str) -> tuple[str, str]:
+    header, _, name = text.partition("=")
+    return header, _variable(name)
+
+
+def _refuse_key(text: str) -> NoReturn:
+    raise argparse.ArgumentTypeError("other users can read a command line; use --api-key-env")
+
+
+def _flag(flag: str, metavar: str, help: str, **how: Any) -> tuple[str, dict[str, Any]]:
+    return flag, {"dest": flag[2:].replace("-", "_"), "metavar": metavar, "help": help, **how}
+
+
+_MODES = [mode.value for mode in PermissionMode if mode != PermissionMode.MANUAL]
+_LIST: dict[str, Any] = {"type": _names, "action": "extend"}
+_AGENTS = ", ".join((*NAMES, DEMO))
+
+# Each `dest` is an option of `Client`.
+_FLAGS = (
+    _flag("--agent", "NAME", f"{_AGENTS}, or a quoted command line", type=_agent),
+    _flag("--url", "URL", "a running agent"),
+    _flag("--protocol", "NAME", f"what --url speaks: {', '.join(PROTOCOLS)}", choices=PROTOCOLS),
+    _flag(
+        "--header-env",
+        "HEADER=VARIABLE",
+        "send a header whose value is in that environment variable",
+        dest="headers",
+        type=_header,
+        action="append",
+    ),
+    _flag("--cwd", "FOLDER", "the agent's working folder (default: this one)"),
+    _flag("--add-dir", "FOLDER", "another folder to work in", dest="add_dirs", action="append"),
+    _flag("--model", "NAME", "the model"),
+    _flag("--base-url", "URL", "the model's endpoint"),
+    _flag(
+        "--api-key-env",
+        "VARIABLE",
+        "the environment variable that holds the model's key",
+        dest="api_key",
+        type=_variable,
+    ),
+    _flag("--system-prompt", "TEXT", "replace the agent's system prompt"),
+    _flag("--append-system-prompt", "TEXT", "add to the agent's system prompt"),
+    _flag("--permission-mode", "MODE", ", ".join(_MODES), choices=_MODES),
+    _flag("--auto-approve", "TOOLS", "allow these tools or kinds unasked: edit,execute", **_LIST),
+    _flag("--allowed-tools", "TOOLS", "refuse all other tools", **_LIST),
+    _flag("--disallowed-tools", "TOOLS", "refuse these tools", **_LIST),
+    _flag("--max-turns", "N", "the most model calls in a turn", type=int),
+    _flag("--max-tokens", "N", "the most tokens in a model's answer", type=int),
+    _flag("--max-budget-usd", "DOLLARS", "the most that a conversation may cost", type=float),
+    _flag("--timeout", "SECONDS", "the limit on a whole turn", type=float),
+    _flag("--connect-timeout", "SECONDS", "the limit on starting the agent", type=float),
+    _flag("--idle-timeout", "SECONDS", "the limit on the agent's silence", type=float),
+    _flag("--log-level", "LEVEL", "log to stderr", choices=("debug", "info", "warning", "error")),
+)
+_FLAG_OF = {how["dest"]: flag for flag, how in _FLAGS} | {"session_id": "--resume"}
+_MENTION = re.compile(rf"\b({'|'.join(_FLAG_OF)})=(?:\[?'([\w.-]+)'\]?)?(?![^\s.,:;])")
+
+
+def add_agent_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the agent")
+    for flag, how in _FLAGS:
+        group.add_argument(flag, **how)
+    group.add_argument("--api-key", dest="api_key", type=_refuse_key, help=argparse.SUPPRESS)
+
+
+def client_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `Client` or `Pool` that the user's flags stand for."""
+    values = {how["dest"]: getattr(arguments, how["dest"]) for _, how in _FLAGS}
+    values["headers"] = values["headers"] and dict(values["headers"])
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def with_flags(advice: str) -> str:
+    """Reword the library's advice for the shell: `agent='demo'` becomes `--agent demo`."""
+    return _MENTION.sub(lambda match: f"{_FLAG_OF[match[1]]} {match[2] or ''}".strip(), advice)
