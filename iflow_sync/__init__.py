@@ -44,6 +44,8 @@ from ._messages import (
 )
 from ._reply import Reply
 from ._run import Run
+from ._serialise import to_dict
+from ._tools import Tool, tool
 from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 
 __all__ = [
@@ -85,6 +87,7 @@ __all__ = [
     "StopReason",
     "SubAgentConfig",
     "TaskFinishMessage",
+    "Tool",
     "ToolCallMessage",
     "ToolCallStatus",
     "ToolKind",
@@ -96,4 +99,6 @@ __all__ = [
     "UserMessage",
     "close_idle_agents",
     "query",
+    "to_dict",
+    "tool",
 ]

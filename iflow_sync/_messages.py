@@ -138,12 +138,24 @@ class UserMessage(Message):
     text: str
 
 
-@frozen
+@frozen(slots=False, getstate_setstate=True)
 class StateMessage(Message):
-    """The whole shared state after a change."""
+    """The whole shared state after a change. Messages share its unchanged parts: do not edit it."""
 
     type = MessageType.STATE
     state: Any
+
+    @classmethod
+    def deferred(cls, build: Callable[[], Any]) -> StateMessage:
+        """A message whose state costs nothing until it is read."""
+        message = cls(build)
+        vars(message)["_build"] = vars(message).pop("state")
+        return message
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "state":
+            raise AttributeError(f"'StateMessage' object has no attribute {name!r}")
+        return self._build()
 
 
 @frozen

@@ -128,6 +128,13 @@ def parse(keywords: Mapping[str, Any], callbacks: frozenset[str]) -> Options:
         options.permission_mode = permission_mode(options.permission_mode)
     if options.remote is None:
         _resolve_folders(options)
+    elif not hasattr(options.remote, "working_folder"):
+        raise TypeError("Bad remote=: expected SSH(...) or Docker(...).")
+    elif refused := sorted(given & {"tools", "file_access"}):
+        raise UnsupportedOptionError(
+            f"{refused[0]}= is served on this machine, which an agent behind remote= cannot use. "
+            "Leave it out, or give that agent mcp_servers= that it can reach."
+        )
     options.secrets = Secrets(options.api_key, *_embedded_secrets(options))
     return options
 

@@ -82,6 +82,8 @@ class Turn(Record):
         self.model_calls: int | None = None
         self.model_outcome: IFlowError | str | None = None
         """The failure or stop reason that the relay saw in the latest model call."""
+        self.model_arguments: dict[str, dict[str, Any]] = {}
+        """By call id, the arguments that the relay saw the model give its latest tool calls."""
         self.denied: list[PermissionRequest] = []
         self._value: Any = None
         self.stopping: str | None = None

@@ -71,6 +71,15 @@ class Endpoint:
     base_url: str
     api_key: str = field(repr=False)
     session_header: str = "session-id"
+    parent_header: str = ""
+    """In a sub-agent's request, this names the session that it works for."""
+    network: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
+    """The proxy and certificate variables to reach it with: see `network_settings`."""
+
+
+def network_settings(environment: Mapping[str, str]) -> frozenset[tuple[str, str]]:
+    wanted = ("_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+    return frozenset(pair for pair in environment.items() if pair[0].upper().endswith(wanted))
 
 
 @define
@@ -104,6 +113,9 @@ class AgentRequest(Protocol):
 
     def respond(self, result: Any) -> None: ...
 
+    def handle(self) -> bool:
+        """Start over with a request that `Profile.answer` has held back."""
+
     def complete_call(self, tool_name: str, text: str) -> None:
         """Close the open call of this tool, for an agent that never does."""
 
@@ -128,7 +140,7 @@ class Profile:
     """Whether `fs/*` can be advertised to it."""
     embeds_files: ClassVar[bool] = True
     """Whether an attached text file may go as a `resource` block, rather than as more text."""
-    reports_cost: ClassVar[bool] = True
+    reports_cost: bool = True
     """Whether the cost in its `usage_update` can be believed."""
     denies_by_cancelling: ClassVar[bool] = False
     """Whether its reject option cannot be trusted."""
@@ -175,6 +187,10 @@ class Profile:
     def capacity(self) -> int:
         """How many conversations one process can serve at once. With 0 it is never reused."""
         return 0
+
+    def client_capabilities(self) -> Json:
+        """What to advertise in `initialize`, besides `fs` and `terminal`."""
+        return {}
 
     def authentication(self, hello: Json) -> Json | None:
         """The parameters of `authenticate`, if it is needed."""
@@ -243,6 +259,18 @@ class Profile:
         """Text blocks that say `text`, and start no command or sub-agent."""
         return [_ZERO_WIDTH_SPACE + text if text.lstrip()[:1] in ("/", "$", "!") else text]
 
+    def seal(self, blocks: list[Json]) -> list[Json]:
+        """The blocks to send for a whole prompt that is no command, attachments included."""
+        return blocks
+
+    def confirms_notice(self, update: Json) -> bool:
+        """Whether a chunk that `notice` matches is one indeed, and not the model's own words."""
+        return True
+
+    def plan_in(self, call: CallState) -> list[Json] | None:
+        """The plan entries that a completed call has set, for an agent that sends no `plan`."""
+        return None
+
     def sub_agent(self, update: Json) -> AgentInfo | None:
         return None
 
@@ -270,6 +298,10 @@ class Profile:
 
     def usage_in_result(self, result: Json) -> Usage | None:
         return usage_from(result.get("usage"))
+
+    def stop_reason(self, reported: str, turn: Turn) -> str:
+        """Correct the stop reason of an agent that hides a cut."""
+        return reported
 
     def failure(self, error: Json) -> IFlowError | str:
         """What an error reply means: an error, or the stop reason of a turn that was cut short."""

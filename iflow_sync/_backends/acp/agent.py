@@ -69,8 +69,7 @@ class Agent:
             self.connection = Connection(self._reach(deadline), self, self._options.log)
             self.connection.tap = tap
             self.connection.start()
-            uses_files = self._options.file_access and self._choice.profile.uses_client_files
-            self.initialize(self.hello, uses_files)
+            self.initialize(self.hello, self._choice.profile)
             if self.is_closed:
                 raise AgentConnectionError("The client was closed while it was connecting.")
         except BaseException as error:
@@ -79,12 +78,13 @@ class Agent:
             self.close()
             raise
 
-    def initialize(self, response: Response, uses_files: bool) -> None:
+    def initialize(self, response: Response, profile: Profile) -> None:
         assert self.connection is not None
+        uses_files = self._options.file_access and profile.uses_client_files
         files = {"readTextFile": uses_files, "writeTextFile": uses_files}
         params = {
             "protocolVersion": 1,
-            "clientCapabilities": {"fs": files, "terminal": False},
+            "clientCapabilities": {"fs": files, "terminal": False, **profile.client_capabilities()},
             "clientInfo": {"name": "iflow_sync", "version": __version__},
         }
         self.connection.request("initialize", params, response)

@@ -64,6 +64,8 @@ class Request:
         allow = profile.allow_option(offered)
         reject = next((option for option in offered if option.get("kind") == "reject_once"), None)
         choices = {True: allow and allow["optionId"], False: reject and reject["optionId"]}
+        if arguments := self.turn.model_arguments.get(frame["toolCallId"]):
+            frame = {"rawInput": arguments, **frame}
         call = translator.merge(frame, profile.sub_agent(frame))
         if call.input:
             translator.announce(call)

@@ -26,7 +26,7 @@ def prompt_blocks(prompt: Prompt, profile: Profile, capabilities: Json) -> list[
         blocks += (
             _block(file, bool(embeds) and profile.embeds_files) for file in prompt.attachments
         )
-    return blocks
+    return blocks if prompt.is_command else profile.seal(blocks)
 
 
 def _block(file: Attachment, embeds: bool) -> Json:

@@ -75,8 +75,9 @@ class Link:
     def _recognise(self, hello: Json, deadline: Deadline) -> None:
         self.profile = profile_recognising(hello)(self._options, launched=False)
         warm_agents.set_capacity(self.agent, self.profile.capacity())
-        if self._options.file_access and not self.profile.uses_client_files:
-            self.agent.initialize(again := Response(), uses_files=False)
+        withdraws_files = self._options.file_access and not self.profile.uses_client_files
+        if withdraws_files or self.profile.client_capabilities():
+            self.agent.initialize(again := Response(), self.profile)
             self._wait(again, deadline, "initialize")
 
     def _check_options(self, is_started: bool) -> None:

@@ -205,7 +205,7 @@ class Session(Backend):
             return ProtocolError("The agent ended the turn without a stop reason.", data=result)
         with suppress(*MALFORMED):
             turn.count(self.profile.usage_in_result(result))
-        reason: str = result["stopReason"]
+        reason = self.profile.stop_reason(result["stopReason"], turn)
         return turn.model_outcome or StopReason.of(_STOP_ALIASES.get(reason, reason))
 
     def cancel(self, turn: Turn) -> None:

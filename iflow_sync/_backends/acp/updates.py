@@ -66,7 +66,11 @@ class Translator:
                         self._profile.count_update(update, self._record)
                 elif sub_agent is not None:
                     self._record.emit(AssistantMessage(text, agent_info=sub_agent), size)
-                elif self._is_notice is not None and self._is_notice(text):
+                elif (
+                    self._is_notice is not None
+                    and self._is_notice(text)
+                    and self._profile.confirms_notice(update)
+                ):
                     self._record.emit(UnknownMessage(update), size)
                 else:
                     self.has_spoken = True
@@ -153,6 +157,9 @@ class Translator:
             record.emit(call_message(call).finished(call.status, call.content), size)
             del self._calls[call.id]
             self._finished.add(call.id)
+            is_done = call.status == ToolCallStatus.COMPLETED
+            if is_done and (entries := self._profile.plan_in(call)) is not None:
+                self._translate("plan", {"entries": entries}, 0, call.agent_info)
             if not self._calls and isinstance(record, Turn) and record.reply is None:
                 record.stop_at_limit()  # the agent is about to call the model again
         elif "status" in frame and not isinstance(call.status, ToolCallStatus):
@@ -165,7 +172,7 @@ class Translator:
         if cost.get("currency") == "USD":
             total, before = float(cost["amount"]), self._cost
             self._cost = total
-            if isinstance(self._record, Turn) and self._profile.reports_cost:
+            if isinstance(self._record, Turn) and self._profile.reports_cost and total:
                 self._record.count(
                     Usage(estimated_cost=total - before if total >= before else total)
                 )
@@ -180,7 +187,7 @@ class Translator:
             self.begin(Record(None))
             self._records.append(self._record)
         self._said.append(update["content"].get("text") or "")
-        self._record.prompt = Prompt("".join(self._said).removeprefix("\u200b"))
+        self._record.prompt = Prompt("".join(self._said).strip("\u200b"))
         return True
 
 
