@@ -2,6 +2,7 @@
 
 __version__ = "0.1.0"
 
+from ._agents.remote import SSH, Docker
 from ._client import Client, close_idle_agents, query
 from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
 from ._enums import (
@@ -42,6 +43,7 @@ from ._messages import (
     UsageMessage,
     UserMessage,
 )
+from ._pool import Pool
 from ._reply import Reply
 from ._run import Run
 from ._serialise import to_dict
@@ -49,6 +51,7 @@ from ._tools import Tool, tool
 from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 
 __all__ = [
+    "SSH",
     "AgentConnectionError",
     "AgentError",
     "AgentInfo",
@@ -60,6 +63,7 @@ __all__ = [
     "CommandConfig",
     "ContextWindowError",
     "Diff",
+    "Docker",
     "ErrorMessage",
     "HistoryEntry",
     "HookConfig",
@@ -74,6 +78,7 @@ __all__ = [
     "PermissionRequest",
     "PlanEntry",
     "PlanMessage",
+    "Pool",
     "Prices",
     "ProtocolError",
     "Question",

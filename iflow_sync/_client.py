@@ -24,6 +24,9 @@ from ._values import HistoryEntry, SessionInfo, Usage
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
+_Admit = Callable[[Conversation], None]
+"""How a pool makes a new conversation wait for its slot."""
+
 
 class Client:
     """One conversation with an agent. It connects on first use, and any thread may use it.
@@ -35,14 +38,23 @@ class Client:
     @lists_options
     def __init__(self, **options: Unpack[Keywords]) -> None:
         settings, callbacks = split(options)
-        self._adopt(backend_for(settings), callbacks)
+        self._adopt(backend_for(settings), callbacks, None)
 
-    def _adopt(self, backend: Backend, callbacks: Callbacks) -> None:
+    @classmethod
+    def _over(cls, backend: Backend, callbacks: Callbacks, admit: _Admit | None) -> Client:
+        client = cls.__new__(cls)
+        client._adopt(backend, callbacks, admit)
+        return client
+
+    def _adopt(self, backend: Backend, callbacks: Callbacks, admit: _Admit | None) -> None:
         self._conversation = Conversation(backend)
+        self._admit = admit
         self._callbacks = callbacks
         self._latest: Cursor | None = None
         self._own = threading.local()  # `cursor`: the turn that this thread last started
         weakref.finalize(self, self._conversation.close)
+        if admit:
+            admit(self._conversation)
 
     def connect(self) -> None:
         """Connect now, rather than at the first prompt."""
@@ -173,9 +185,7 @@ class Client:
         with self._conversation.floor():
             self._make_way(None)
             backend = self._ask(lambda backend, deadline: backend.fork(deadline))
-        twin = Client.__new__(Client)
-        twin._adopt(backend, self._callbacks)
-        return twin
+        return Client._over(backend, self._callbacks, self._admit)
 
     def request(
         self, method: str, params: dict[str, Any] | None = None, *, timeout: float | None = None

@@ -40,7 +40,7 @@ class Deadline:
 
 def later(seconds: float, action: Callable[[], object]) -> threading.Timer:
     """Run `action` on a thread of its own after `seconds`, unless the timer is cancelled."""
-    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), action)
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX / 2), action)
     timer.name, timer.daemon = "iflow_sync-timer", True
     timer.start()
     return timer

@@ -91,6 +91,8 @@ class Options:
     callbacks: frozenset[str] = frozenset()
     """The names of the callbacks that the user gave."""
     secrets: Secrets | None = None
+    pool: str | None = None
+    """Marks the conversations of one `Pool`, which share agents only with each other."""
 
     @property
     def log(self) -> Logger:

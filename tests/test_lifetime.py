@@ -141,7 +141,7 @@ def test_a_forked_child_has_its_own_agents_and_leaves_the_parents_alone(stage):
             try:
                 live.chat("child")
             except AgentConnectionError as error:
-                print("forked" in str(error), unused.chat("new"), query("own", **options), flush=True)
+                print("forked" in str(error), unused.chat("new"), query("own", **options))
             live.close()
             sys.exit()
         os.wait()

@@ -47,7 +47,10 @@ class Peer:
                 schema.PermissionOption(option_id="no", name="No", kind="reject_once"),
             ],
         )
-        text = acp.update_agent_message_text(f"{prompt[0].text}: {answer.outcome.option_id}")
+        said = schema.TextContentBlock(
+            type="text", text=f"{prompt[0].text}: {answer.outcome.option_id}"
+        )
+        text = schema.AgentMessageChunk(session_update="agent_message_chunk", content=said)
         await self.connection.session_update(session_id=session_id, update=text)
         return acp.PromptResponse(stop_reason="end_turn")
 

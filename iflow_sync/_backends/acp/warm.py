@@ -22,7 +22,7 @@ from .agent import Agent
 
 _MOST_MEMORY = 1536 << 20
 _MOST_CONVERSATIONS = 500  # bounds an agent whose memory cannot be seen, such as a remote one
-_MOST_IDLE = 8
+_MOST_IDLE = 8  # with other settings than the latest, so that many tenants cannot fill the memory
 _WEIGHING_INTERVAL = 5.0  # walking a process tree takes milliseconds
 _EXIT_GRACE = 0.05
 
@@ -32,6 +32,7 @@ class _Entry:
     agent: Agent
     key: Hashable | None
     capacity: int
+    pool: str | None
     leases: int = 0
     served: int = 0
     is_retired: bool = False
@@ -51,7 +52,8 @@ class WarmAgents:
 
     def lease(self, choice: Choice) -> tuple[Agent, bool]:
         """An agent that has room, or a new one that is yet to be started; and which of the two."""
-        key, resumed = _key(choice), choice.profile.options.session_id
+        profile = choice.profile
+        key, resumed = _key(choice), profile.options.session_id
         with self._lock:
             usable = (
                 entry
@@ -64,7 +66,7 @@ class WarmAgents:
                 and entry.agent.is_alive
             )
             found = next(usable, None)
-            entry = found or _Entry(Agent(choice), key, choice.profile.capacity())
+            entry = found or _Entry(Agent(choice), key, profile.capacity(), profile.options.pool)
             self._entries[entry.agent] = entry
             entry.leases += 1
             entry.served += 1
@@ -95,16 +97,18 @@ class WarmAgents:
             else:
                 entry.expiry = later(keep_warm, lambda: self._expire(entry))
                 self._entries[agent] = self._entries.pop(agent)  # the longest idle come first
-                ending = [e for e in list(self._entries.values()) if not e.leases][:-_MOST_IDLE]
+                others = (e for e in list(self._entries.values()) if e.key != entry.key)
+                ending = [e for e in others if not e.leases][:-_MOST_IDLE]
             for entry_to_end in ending:
                 entry_to_end.is_retired = True
         for entry_to_end in ending:
             self._end(entry_to_end)
 
-    def close_idle(self) -> None:
-        """End the agents that no conversation is using."""
+    def close_idle(self, pool: str | None = None) -> None:
+        """End the agents that no conversation is using: all of them, or one pool's."""
         for entry in list(self._entries.values()):
-            self._expire(entry)
+            if pool in (None, entry.pool):
+                self._expire(entry)
 
     def close_all(self) -> None:
         for entry in list(self._entries.values()):
@@ -143,6 +147,7 @@ def _key(choice: Choice) -> Hashable | None:
         options.file_access,
         options.max_message_size,
         options.log_level,
+        options.pool,
     )
 
 

@@ -1,0 +1,67 @@
+"""A bound on how many may go at once, served in order of arrival."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+
+from . import _fork
+from ._deadline import Deadline
+from ._errors import AgentConnectionError, AgentTimeoutError
+
+
+class Slots:
+    """Holders and waiters stand in one line, whose first `size` places are the slots.
+
+    Leaving the line is then the same step for a holder, a time-out and a Ctrl-C, so none of them
+    can strand a slot.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._is_closed = False
+        self.after_fork()
+        _fork.watch(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()  # a finalizer may leave the line at any moment
+        self._line: dict[threading.Event, None] = {}
+
+    def take(self, timeout: float | None) -> Callable[[], None]:
+        """Wait for a slot, and return the function that gives it back."""
+        place = threading.Event()
+
+        def leave() -> None:
+            with self._lock:
+                self._line.pop(place, None)
+                self._admit()
+
+        try:
+            with self._lock:
+                self._line[place] = None
+                self._admit()
+            Deadline(timeout, "wait_timeout").wait(place.wait, "pool")
+            if self._is_closed:
+                raise AgentConnectionError("The pool is closed.")
+        except AgentTimeoutError:
+            leave()
+            raise AgentTimeoutError(
+                f"All {self.size} of the pool's conversations stayed in use for {timeout:g} s. "
+                "Close clients sooner, or raise size= or wait_timeout=.",
+                phase="pool",
+            ) from None
+        except BaseException:
+            leave()
+            raise
+        return leave
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._admit()
+
+    def _admit(self) -> None:
+        for place in list(itertools.islice(self._line, None if self._is_closed else self.size)):
+            if not place.is_set():
+                place.set()
