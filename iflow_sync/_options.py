@@ -125,6 +125,8 @@ def parse(keywords: Mapping[str, Any], callbacks: frozenset[str]) -> Options:
         if value is not None or name in _NONE_IS_NO_LIMIT
     }
     given = frozenset(name for name, value in values.items() if _has_effect(name, value))
+    if "remote" in values:  # what runs elsewhere is gone after close(), unless the user asks
+        values.setdefault("keep_warm", 0)
     options = Options(**values, given=given, callbacks=callbacks)
     if options.protocol == "acp":
         options.permission_mode = permission_mode(options.permission_mode)

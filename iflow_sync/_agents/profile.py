@@ -12,6 +12,7 @@ from .._config import MCPServerConfig
 from .._enums import ToolCallStatus, ToolKind, Word
 from .._errors import IFlowError, UnsupportedOptionError
 from .._failures import classify
+from .._gate import Refusal
 from .._json import Json
 from .._messages import ToolContent
 from .._options import Options
@@ -98,6 +99,8 @@ class CallState:
     content: ToolContent = ()
     agent_info: AgentInfo | None = None
     is_announced: bool = False
+    own_name: str | None = None
+    """The name of the user's Python tool, if this is a call of one."""
 
     @property
     def diffs(self) -> tuple[Diff, ...]:
@@ -162,6 +165,10 @@ class Profile:
     @classmethod
     def recognises(cls, hello: Json) -> bool:
         return (hello.get("agentInfo") or {}).get("name") in cls.wire_names
+
+    def capabilities(self, hello: Json) -> Json:
+        """What it can do, which may be more than it advertises."""
+        return hello.get("agentCapabilities") or {}
 
     def is_configured(self) -> bool:
         """Whether an installed copy is worth choosing when the user names no agent."""
@@ -253,6 +260,20 @@ class Profile:
         can_delete = "delete" in (capabilities.get("sessionCapabilities") or {})
         return "session/delete" if can_delete else None
 
+    def delete_params(self, session_id: str) -> Json:
+        return {"sessionId": session_id}
+
+    def was_deleted(self, result: Json) -> bool:
+        """Whether a successful deletion found the conversation."""
+        return True
+
+    def fork_method(self, capabilities: Json) -> str | None:
+        can_fork = "fork" in (capabilities.get("sessionCapabilities") or {})
+        return "session/fork" if can_fork else None
+
+    def forked_id(self, result: Json) -> Any:
+        return result["sessionId"]
+
     # A turn.
 
     def inert(self, text: str) -> list[str]:
@@ -288,6 +309,10 @@ class Profile:
 
     def allow_option(self, options: list[Json]) -> Json | None:
         return next((option for option in options if option.get("kind") == "allow_once"), None)
+
+    def verdict(self, call: CallState) -> bool | Refusal | None:
+        """What takes the place of the gate's verdict on a call, if anything."""
+        return None
 
     def answer(self, request: AgentRequest) -> bool:
         """Take on a request of the agent's own dialect, or leave it to the standard handling."""

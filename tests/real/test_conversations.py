@@ -9,7 +9,7 @@ from .support import supported
 
 CAN = {
     "iflow": set(),
-    "qwen": {"list"},
+    "qwen": {"list", "fork", "delete"},
     "claude": {"list", "fork", "delete"},
     "opencode": {"list", "fork"},
 }

@@ -93,16 +93,16 @@ class Request:
 
         if allow is None:
             self._judge(request, respond, Refusal("the agent offers no way to allow it only once"))
-        elif session.is_own_tool(call):
+        elif call.own_name is not None:
             respond(not self.turn.stopping)  # it is judged when it is called, under its true name
         else:
-            self._judge(request, respond)
+            self._judge(request, respond, profile.verdict(call))
 
     def _judge(
         self,
         request: PermissionRequest,
         respond: Callable[[bool], None],
-        verdict: Refusal | None = None,
+        verdict: bool | Refusal | None = None,
     ) -> None:
         session = self._session
 

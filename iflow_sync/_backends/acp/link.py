@@ -55,10 +55,10 @@ class Link:
             raise ProtocolError(
                 f"The agent speaks ACP version {hello.get('protocolVersion')!r}, and not 1."
             )
-        self.capabilities = hello.get("agentCapabilities") or {}
         if not is_known:
             self._recognise(hello, deadline)
             self._check_options(is_started)
+        self.capabilities = self.profile.capabilities(hello)
         if not self.agent.is_authenticated and (params := self.profile.authentication(hello)):
             self.call("authenticate", params, deadline)
             self.agent.is_authenticated = True

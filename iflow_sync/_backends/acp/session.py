@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from ..._agents.profile import CallState, Profile
+from ..._agents.profile import Profile
 from ..._deadline import Deadline
 from ..._enums import PermissionMode, StopReason
 from ..._errors import (
@@ -85,7 +85,7 @@ class Session(Backend):
         try:
             self._open(deadline)
         except AgentConnectionError:
-            if self._is_closed or not self.link.is_reused:
+            if self._is_closed or not self.link.is_reused or self.link.agent.is_alive:
                 raise
             # A warm agent died just as it was taken. No prompt has been sent to it.
             self._leave(retire=True)
@@ -102,6 +102,11 @@ class Session(Backend):
             from .tool_server import ToolServer
 
             self._tools = ToolServer(self.options, lambda: self.turn)
+            self.translator.own_tools = {
+                known_as: tool.name
+                for tool in self.options.tools
+                for known_as in self.profile.tool_names(self._tools.config.name, tool.name)
+            }
         if self.session_id is None:
             params = self._session_params()
             self._opened = self.link.call_for_object("session/new", params, deadline, self._enter)
@@ -242,12 +247,6 @@ class Session(Backend):
         else:
             self.jobs.append(show)
 
-    def is_own_tool(self, call: CallState) -> bool:
-        server = self._tools.config.name if self._tools else None
-        return server is not None and any(
-            call.name in self.profile.tool_names(server, tool.name) for tool in self.options.tools
-        )
-
     def note_denial(self, request: PermissionRequest) -> None:
         self._denied_tool, self.translator.has_spoken = request.tool_name, False
 
@@ -309,17 +308,24 @@ class Session(Backend):
         method = self.profile.delete_method(self.link.capabilities)
         if method is None:
             self.unsupported("delete_session()")
+        missing = SessionNotFoundError(f"There is no conversation {session_id!r}.")
+        params = self.profile.delete_params(session_id)
         try:
-            self.link.call(method, {"sessionId": session_id}, deadline)
+            result = self.link.call_for_object(method, params, deadline)
         except AgentError as error:
             if error.code == NOT_FOUND:
-                raise SessionNotFoundError(f"There is no conversation {session_id!r}.") from None
+                raise missing from None
             raise
+        if not self.profile.was_deleted(result):
+            raise missing
 
     def fork(self, deadline: Deadline) -> Backend:
-        if not self.link.can("fork"):
+        method = self.profile.fork_method(self.link.capabilities)
+        if method is None:
             self.unsupported("fork()")
-        copy_id = self._call("session/fork", self.profile.session_params([]), deadline)["sessionId"]
+        copy_id = self.profile.forked_id(
+            self._call(method, self.profile.session_params([]), deadline)
+        )
         self.link.agent.held.add(copy_id)
         self._free(copy_id)  # the copy is opened anew, with tools of its own
         return Session(evolve(self.options, session_id=copy_id, permission_mode=self.gate.mode))

@@ -36,6 +36,8 @@ class Translator:
         self.is_replaying = False
         self.has_spoken = False
         """Set by any answer text; the session clears it."""
+        self.own_tools: dict[str, str] = {}
+        """The names of the user's Python tools, by the agent's names for them."""
         self._profile = profile
         self._records = records
         self._on_mode = on_mode
@@ -130,6 +132,7 @@ class Translator:
         elif not call.content and isinstance(output := frame.get("rawOutput"), str):
             call.content = (output,)
         self._profile.describe(call, frame)
+        call.own_name = self.own_tools.get(call.name)
         return call
 
     def announce(self, call: CallState, size: int = 0) -> None:
@@ -194,8 +197,8 @@ class Translator:
 def call_message(call: CallState) -> ToolCallMessage:
     return ToolCallMessage(
         call.id,
-        call.name or str(call.kind),
-        call.title or call.name,
+        call.own_name or call.name or str(call.kind),
+        call.own_name or call.title or call.name,
         call.kind,
         ToolCallStatus.IN_PROGRESS if call.status in _FINISHED else call.status,
         call.input or _guessed_input(call),
