@@ -1,8 +1,16 @@
-"""Agents on another machine."""
+"""Agents on another machine or in a container, through the system's `ssh` and `docker`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+import os
+import posixpath
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from attrs import Attribute, field, frozen
 
 if TYPE_CHECKING:
     from .._deadline import Deadline
@@ -10,8 +18,197 @@ if TYPE_CHECKING:
     from .._transports.process import Process
     from .profile import Profile, Site
 
+_Path = str | os.PathLike[str]
+_Pairs = tuple[tuple[str, str], ...]
+
+# ssh pastes the host and the user into a ProxyCommand, so a shell's characters are refused too.
+_NAME = re.compile(r"[\w:\[][\w.:/@%+\[\]-]*")
+_FIXED_SSH_OPTIONS = {
+    "BatchMode": "yes",
+    "StrictHostKeyChecking": "yes",
+    "NoHostAuthenticationForLocalhost": "no",
+    "ControlMaster": "no",  # a master would end with its agent, under whoever else uses it
+    "RemoteCommand": "none",
+}
+_DEFAULT_SSH_OPTIONS = {
+    "ClearAllForwardings": "yes",
+    "ForwardAgent": "no",
+    "ForwardX11": "no",
+    "LogLevel": "ERROR",
+    "ServerAliveInterval": "15",
+}
+_SSH_ADVICE = {
+    "Host key verification failed": "Check the host's key by running ssh once yourself, "
+    "or name a file that has it with known_hosts=.",
+    "Permission denied": "No password can be typed here. "
+    "Load a key into ssh-agent, or pass identity_file=.",
+}
+
 
 class Remote(Protocol):
     def __hash__(self) -> int: ...
     def working_folder(self, cwd: str, deadline: Deadline) -> str: ...
     def start(self, profile: Profile, site: Site) -> tuple[Process, Transport]: ...
+
+
+class ShellRemote(ABC):
+    """A place where a local command can start a POSIX shell."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def place(self) -> str:
+        """Where it is, for a message: "on build-1"."""
+
+    @abstractmethod
+    def command(self, script: str) -> list[str]:
+        """The local command that runs `sh -c script` there, with stdin and stdout attached."""
+
+    def advice(self, stderr: str) -> str:
+        """What to do about a failure of that command."""
+        return ""
+
+    def working_folder(self, cwd: str, deadline: Deadline) -> str:
+        if posixpath.isabs(cwd):  # which spares a connection
+            return posixpath.normpath(cwd)
+        from .remote_process import resolve_folder
+
+        return resolve_folder(self, cwd, deadline)
+
+    def start(self, profile: Profile, site: Site) -> tuple[Process, Transport]:
+        from .remote_process import start_agent
+
+        return start_agent(self, profile, site)
+
+
+def _check_name(remote: object, attribute: Attribute[Any], value: Any) -> None:
+    is_left_out = value is None and attribute.default is None
+    if not is_left_out and not (isinstance(value, str) and _NAME.fullmatch(value)):
+        raise ValueError(
+            f"Bad {attribute.name}: expected a name that does not start with '-', "
+            "and has no spaces, quotes or other characters of the shell."
+        )
+
+
+def _check_port(remote: object, attribute: Attribute[Any], value: Any) -> None:
+    if value is not None and (type(value) is not int or not 0 < value < 65536):
+        raise ValueError(f"Bad port: expected a number from 1 to 65535, not {value!r}.")
+
+
+def _local_path(path: _Path) -> str:
+    path = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(path):
+        raise FileNotFoundError(f"{path} does not exist on this machine.")
+    return path
+
+
+def _optional_path(path: _Path | None) -> str | None:
+    return None if path is None else _local_path(path)
+
+
+def _ssh_options(options: Mapping[str, str | int] | _Pairs) -> _Pairs:
+    pairs = tuple((name, str(value)) for name, value in dict(options).items())
+    for name, _ in pairs:
+        if not name.isalnum() or name.lower() in map(str.lower, _FIXED_SSH_OPTIONS):
+            raise ValueError(
+                f"Bad options: {name!r} cannot be set. Use the names of ssh_config, other than "
+                f"{', '.join(_FIXED_SSH_OPTIONS)}."
+            )
+    return pairs
+
+
+def _volumes(volumes: Mapping[Any, str] | _Pairs) -> _Pairs:
+    # Docker would create a missing folder, and give it to root.
+    return tuple((_local_path(here), there) for here, there in dict(volumes).items())
+
+
+def _words(words: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(words, str):
+        raise TypeError("Bad run_args: expected a list, such as ['--memory', '2g'].")
+    return tuple(map(str, words))
+
+
+def _flags(values: Mapping[str, object]) -> list[str]:
+    given = ((flag, str(value)) for flag, value in values.items() if value is not None)
+    return [word for pair in given for word in pair]
+
+
+@frozen
+class SSH(ShellRemote):
+    """Starts the agent on `host`, whose key must be known. No password is ever asked for.
+
+    `options` are those of ssh_config, such as `{"ProxyJump": "bastion"}`.
+    """
+
+    host: str = field(validator=_check_name)
+    user: str | None = field(default=None, kw_only=True, validator=_check_name)
+    port: int | None = field(default=None, kw_only=True, validator=_check_port)
+    identity_file: str | None = field(default=None, kw_only=True, converter=_optional_path)
+    known_hosts: str | None = field(default=None, kw_only=True, converter=_optional_path)
+    config_file: str | None = field(default=None, kw_only=True, converter=_optional_path)
+    options: _Pairs = field(default=(), kw_only=True, converter=_ssh_options, repr=False)
+
+    @property
+    def place(self) -> str:
+        return f"on {self.host}"
+
+    def command(self, script: str) -> list[str]:
+        # Of two values for one option, ssh takes the first.
+        settings = [*_FIXED_SSH_OPTIONS.items()]
+        if self.identity_file:
+            settings += ("IdentityFile", _ssh_path(self.identity_file)), ("IdentitiesOnly", "yes")
+        if self.known_hosts:
+            settings.append(("UserKnownHostsFile", _ssh_path(self.known_hosts)))
+        settings += *self.options, *_DEFAULT_SSH_OPTIONS.items()
+        return [
+            "ssh",
+            "-T",
+            *_flags({"-F": self.config_file, "-l": self.user, "-p": self.port}),
+            *(f"-o{name}={value}" for name, value in settings),
+            "--",
+            self.host,
+            f"exec sh -c {shlex.quote(script)}",
+        ]
+
+    def advice(self, stderr: str) -> str:
+        return next((advice for sign, advice in _SSH_ADVICE.items() if sign in stderr), "")
+
+
+def _ssh_path(path: str) -> str:
+    escaped = path.replace(os.sep, "/").replace("%", "%%").replace('"', '\\"')
+    return f'"{escaped}"'
+
+
+@frozen
+class Docker(ShellRemote):
+    """Starts the agent in a new container of `image`, which is removed afterwards.
+
+    `volumes` maps local folders to paths in the container, with `:ro` for read-only.
+    `run_args` are more arguments for `docker run`.
+    """
+
+    image: str = field(validator=_check_name)
+    volumes: _Pairs = field(default=(), kw_only=True, converter=_volumes)
+    user: str | None = field(default=None, kw_only=True, validator=_check_name)
+    network: str | None = field(default=None, kw_only=True, validator=_check_name)
+    run_args: tuple[str, ...] = field(default=(), kw_only=True, converter=_words, repr=False)
+
+    @property
+    def place(self) -> str:
+        return f"in the image {self.image}"
+
+    def command(self, script: str) -> list[str]:
+        # A log driver would keep a copy of the whole conversation.
+        own = ["--rm", "--interactive", "--init", "--log-driver=none", "--entrypoint=sh"]
+        return [
+            "docker",
+            "run",
+            *own,
+            *_flags({"--user": self.user, "--network": self.network}),
+            *(f"--volume={here}:{there}" for here, there in self.volumes),
+            *self.run_args,
+            self.image,
+            "-c",
+            script,
+        ]

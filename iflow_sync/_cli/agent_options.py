@@ -9,6 +9,7 @@ import shlex
 from typing import Any, NoReturn
 
 from .._agents import DEMO, NAMES
+from .._agents.remote import SSH
 from .._enums import PermissionMode
 from .._options import PROTOCOLS
 
@@ -59,6 +60,7 @@ _FLAGS = (
         type=_header,
         action="append",
     ),
+    _flag("--ssh", "HOST", "start --agent on [USER@]HOST", dest="remote", type=SSH),
     _flag("--cwd", "FOLDER", "the agent's working folder (default: this one)"),
     _flag("--add-dir", "FOLDER", "another folder to work in", dest="add_dirs", action="append"),
     _flag("--model", "NAME", "the model"),
