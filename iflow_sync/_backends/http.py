@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+import threading
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,9 +17,11 @@ from .._deadline import Deadline
 from .._enums import HookEventType, PermissionMode
 from .._errors import IFlowError, ProtocolError, UnsupportedOptionError
 from .._gate import Refusal
+from .._json import Json
 from .._messages import PermissionRequest
 from .._options import Options, permission_mode
 from .._prompt import Prompt
+from .._transports import threads
 from .._transports.http import Http
 from .._turn import Turn
 from . import Backend
@@ -56,6 +60,7 @@ class HttpBackend(Backend):
         headers = _checked_headers(headers | options.headers)
         self.http = Http(url, headers, options.max_message_size, options.connect_timeout)
         self._turn_http: Http | None = None
+        self._carrier: threading.Thread | None = None
 
     def url(self) -> str | None:
         return self.options.url
@@ -84,7 +89,7 @@ class HttpBackend(Backend):
 
     def send(self, turn: Turn, prompt: Prompt) -> None:
         self._turn_http = http = self.http.twin()
-        http.spawn(functools.partial(self._carry, turn, prompt, http))
+        self._carrier = http.spawn(functools.partial(self._carry, turn, prompt, http))
 
     def _carry(self, turn: Turn, prompt: Prompt, http: Http) -> None:
         try:
@@ -108,6 +113,11 @@ class HttpBackend(Backend):
         if self._turn_http:
             self._turn_http.abort()
 
+    def await_run(self, seconds: float) -> bool:
+        """Wait for the latest `run`, and say whether it has returned."""
+        threads.join(self._carrier, seconds)
+        return self._carrier is None or not self._carrier.is_alive()
+
     def abandon(self) -> None:
         super().abandon()
         self.hang_up()
@@ -117,7 +127,25 @@ class HttpBackend(Backend):
 
     def call(self, deadline: Deadline, method: str, path: str, body: Any = None) -> Any:
         """A JSON request from the caller's thread."""
-        return self.http.within(deadline, "connect", lambda http: http.json(method, path, body))
+        return self.http.within(deadline, "connect", lambda h: self.fetch(h, method, path, body))
+
+    def fetch(self, http: Http, method: str, path: str, body: Any = None) -> Any:
+        """A JSON request from a background thread. Override it to add a protocol's errors."""
+        return http.json(method, path, body)
+
+    def request(self, method: str, params: Json | None, deadline: Deadline) -> Any:
+        if not re.fullmatch(r"[A-Z]+ /\S*", method):
+            raise ValueError("Over HTTP, request() takes a verb and a path, such as 'GET /status'.")
+        verb, path = method.split()
+        return self.call(deadline, verb, path, params)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn an answer of the wrong shape into a `ProtocolError`."""
+        try:
+            yield
+        except MALFORMED as error:
+            raise self.malformed(error) from None
 
     def set_mode(self, mode: str, deadline: Deadline) -> None:
         self._check_mode(mode)
@@ -143,6 +171,11 @@ class HttpBackend(Backend):
 
 def bearer(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def show_frame(turn: Turn, frame: Any, size: int) -> None:
+    """Hand an event to `on_frame`, which the user has given."""
+    turn.call(lambda user: user.on_frame and user.on_frame(frame), size)
 
 
 def prompt_text(prompt: Prompt) -> str:

@@ -121,11 +121,10 @@ class Http:
     ) -> Iterator[Answer]:
         """Send a request, and block until the headers of a 2xx answer or an `abort`.
 
-        `path` is added to the URL's, `body` goes as JSON, and `stream` asks for events.
-        Redirects are followed within the same scheme, host and port only.
+        `path` may have a query, and is added to the URL. `body` goes as JSON, and `stream` asks
+        for events. Redirects are followed within the same scheme, host and port only.
         """
-        parts = urlsplit(self.url)
-        url = parts._replace(path=parts.path.rstrip("/") + path).geturl() if path else self.url
+        url = _joined(self.url, path)
         headers = {"Accept": _EVENT_STREAM if stream else "application/json"}
         headers |= {"Accept-Encoding": "identity", "User-Agent": "iflow_sync"}
         if body is not None:
@@ -270,6 +269,14 @@ class Http:
                     _shut_down(sock)  # a forked child may have a copy
                     sock.close()
             adapter.close()
+
+
+def _joined(url: str, path: str) -> str:
+    if not path:
+        return url
+    base, (path, _, query) = urlsplit(url), path.partition("?")
+    query = "&".join(filter(None, (base.query, query)))
+    return base._replace(path=base.path.rstrip("/") + path, query=query).geturl()
 
 
 def _shut_down(sock: socket.socket) -> None:

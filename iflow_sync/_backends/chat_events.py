@@ -1,0 +1,342 @@
+"""The chat API's events and bodies, to and from messages, with no I/O.
+
+A server sends `frame(*encode(message))` for each message, and then `frame(*done(reply))` unless
+the turn failed. A client gives what it receives to a `Decoder`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from attrs import asdict, evolve, fields_dict
+
+from .. import _errors, _json
+from .._enums import StopReason, ToolCallStatus, ToolKind
+from .._errors import IFlowError
+from .._failures import classify
+from .._json import Json
+from .._messages import (
+    AssistantMessage,
+    ErrorMessage,
+    Message,
+    PermissionRequest,
+    PlanMessage,
+    StateMessage,
+    ToolCallMessage,
+    ToolContent,
+    ToolResultMessage,
+    UnknownMessage,
+    UserMessage,
+)
+from .._prompt import Prompt
+from .._record import Record
+from .._reply import Reply
+from .._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Usage
+
+_T = TypeVar("_T")
+Event = tuple[str, Json]
+
+HEARTBEAT = b": heartbeat\n\n"
+_ERRORS = {
+    name: kind
+    for name, kind in vars(_errors).items()
+    if isinstance(kind, type) and issubclass(kind, IFlowError)
+}
+
+# From messages.
+
+
+def frame(name: str, data: Json) -> bytes:
+    """An event as it goes on the wire."""
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), _json.dumps(data))
+
+
+def encode(message: Message) -> Event | None:
+    """A message's event. Usage and the finish have none, since `done` tells both."""
+    event = _encode(message)
+    if event and message.agent_info:
+        event[1]["agent"] = _plain(message.agent_info)
+    return event
+
+
+def _encode(message: Message) -> Event | None:
+    match message:
+        case AssistantMessage(thought=""):
+            return "text", {"content": message.text}
+        case AssistantMessage():
+            return "thinking", {"content": message.thought}
+        case ToolCallMessage():
+            return "tool_use", _call(message) | {"input": message.input}
+        case ToolResultMessage():
+            return "tool_result", _result(message)
+        case PermissionRequest():
+            return "permission_request", _request(message)
+        case PlanMessage():
+            return "plan", {"entries": list(map(_plain, message.entries))}
+        case UserMessage():
+            return "user", {"content": message.text}
+        case StateMessage():
+            return "state", {"state": message.state}
+        case UnknownMessage():
+            return "unknown", {"raw": message.raw}
+        case ErrorMessage():
+            return "error", error_body(message.error)
+    return None
+
+
+def done(reply: Reply) -> Event:
+    """The last event of a turn that did not fail."""
+    return "done", _known(
+        usage=reply.usage and _plain(reply.usage),
+        stop_reason=reply.stop_reason,
+        finish_reason=reply.finish_reason,
+        num_turns=reply.num_turns,
+        denied=list(map(_request, reply.denied)) or None,
+    )
+
+
+def answer_body(reply: Reply) -> Json:
+    """The one JSON answer to a request with `"stream": false`."""
+    calls = list(map(_result, reply.tool_calls))
+    return {"content": reply.text, "tool_calls": calls, **done(reply)[1]}
+
+
+def error_body(error: IFlowError) -> Json:
+    """The data of an `error` event, and the body of a refusal."""
+    usage = error.reply.usage if error.reply is not None else None
+    return _known(
+        message=str(error),
+        error=type(error).__name__,
+        code=error.code,
+        retry_after=error.retry_after,
+        usage=usage and _plain(usage),
+    )
+
+
+def history_body(entries: Iterable[HistoryEntry]) -> Json:
+    return {"messages": [{"role": entry.role, "content": list(entry.content)} for entry in entries]}
+
+
+def _known(**values: Any) -> Json:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _plain(value: Any) -> Json:
+    return _known(**asdict(value))
+
+
+def _call(call: ToolCallMessage | ToolResultMessage) -> Json:
+    return _known(
+        id=call.id, name=call.tool_name, label=call.label, kind=call.kind, status=call.status
+    )
+
+
+def _result(result: ToolResultMessage) -> Json:
+    blocks = [part for part in result.content if isinstance(part, dict)]
+    diffs = list(map(_plain, result.diffs))
+    details = _known(input=result.input, diffs=diffs or None, blocks=blocks or None)
+    return _call(result) | {"content": result.text} | details
+
+
+def _request(request: PermissionRequest) -> Json:
+    return {
+        "id": request.id,
+        "name": request.tool_name,
+        "kind": request.kind,
+        "title": request.title,
+        "input": request.input,
+        "paths": list(request.paths),
+        "diffs": list(map(_plain, request.diffs)),
+    }
+
+
+# To messages. JSON of the wrong shape raises a builtin error, such as TypeError.
+
+
+class Decoder:
+    """Puts a turn's events into its record. `done` and `error` are the caller's to act on."""
+
+    def __init__(self, record: Record, ask: Callable[[PermissionRequest], object]) -> None:
+        self._record, self._ask = record, ask
+        self._unnamed: list[str] = []  # the ids made here for open calls that came with none
+        self.is_parted = False
+        """Whether a tool call came since the last text, which `Record.say` must not bypass."""
+
+    def take(self, name: str, data: Json, size: int = 0) -> None:
+        agent = _value(AgentInfo, data["agent"]) if data.get("agent") else None
+        if name == "text" and agent is None:
+            self._say(_typed(str, data["content"]), size)
+        elif name == "permission_request":
+            self._ask(permission_request(data, agent))
+        elif name in ("tool_use", "tool_result"):
+            self._take_tool(name, data, agent, size)
+        else:
+            self._record.emit(evolve(_message(name, data), agent_info=agent), size)
+
+    def finish(self) -> None:
+        """A plain server need not send results, so a whole turn completes its calls."""
+        for call_id in self._unnamed:
+            if isinstance(call := self._record.calls[call_id], ToolCallMessage):
+                self._record.emit(call.finished(ToolCallStatus.COMPLETED))
+
+    def _say(self, text: str, size: int) -> None:
+        if self.is_parted and (before := self._record.last_passage[-2:]):
+            # The record adds the blank line itself, and keeps it out of `final`.
+            gap = "\n" * (2 - len(before) + len(before.rstrip("\n")))
+            rest = text.removeprefix(gap)
+            text = rest if rest[:1] not in ("", "\n") else text
+        if text:
+            self.is_parted = False
+            self._record.say(text, size)
+
+    def _take_tool(self, name: str, data: Json, agent: AgentInfo | None, size: int) -> None:
+        calls = self._record.calls
+        call_id = data.get("id") or data.get("tool_use_id")
+        if call_id is None and name == "tool_result":
+            fitting = (i for i in self._unnamed if data.get("name") in (None, calls[i].tool_name))
+            if call_id := next(fitting, None):
+                self._unnamed.remove(call_id)
+        if call_id is None:
+            call_id = f"call-{len(calls) + 1}"
+            if name == "tool_use":
+                self._unnamed.append(call_id)
+        call = calls.get(call_id := str(call_id))
+        if call is None:
+            call = _tool_call(call_id, data, agent)
+            self._record.emit(call, size)
+            self.is_parted |= agent is None
+        if name == "tool_result" and isinstance(call, ToolCallMessage):
+            usual = ToolCallStatus.FAILED if data.get("is_error") else ToolCallStatus.COMPLETED
+            call = evolve(call, input=_input(data) or call.input)
+            status = ToolCallStatus.of(data.get("status") or usual)
+            self._record.emit(call.finished(status, _content(data)), size)
+
+
+def permission_request(data: Json, agent: AgentInfo | None = None) -> PermissionRequest:
+    name, paths = _typed(str, data["name"]), tuple(map(str, data.get("paths") or ()))
+    asked = str(data["id"]), name, _kind(data), str(data.get("title") or name), _input(data)
+    return PermissionRequest(*asked, paths, _diffs(data), agent_info=agent)
+
+
+def usage(data: Json) -> Usage | None:
+    """The usage in `done`, `error` or a whole answer."""
+    told = data.get("usage") or {}
+    counts = {name: told[name] for name in fields_dict(Usage) if told.get(name) is not None}
+    if not all(isinstance(count, (int, float)) for count in counts.values()):
+        raise TypeError("usage holds something that is no number")
+    return Usage(**counts) if counts else None
+
+
+def stop_reason(data: Json) -> str:
+    return StopReason.of(_typed(str, data.get("stop_reason") or StopReason.END_TURN))
+
+
+def named_error(data: Any) -> IFlowError | None:
+    """The error in an event or a refusal's body, if that names its class."""
+    kind = _ERRORS.get(str(data.get("error"))) if isinstance(data, dict) else None
+    if kind is None:
+        return None
+    return kind(str(data.get("message") or kind.__doc__), **_error_details(data))
+
+
+def error(data: Any) -> IFlowError:
+    """The error that an `error` event reports, however little it says."""
+    if named := named_error(data):
+        return named
+    if not isinstance(data, dict):
+        return classify(str(data))
+    said = data.get("message") or data.get("content") or data.get("error") or "an error"
+    return classify(said if isinstance(said, str) else "an error", **_error_details(data, said))
+
+
+def _error_details(data: Json, said: Any = None) -> Json:
+    code, wait = data.get("code"), data.get("retry_after")
+    return {
+        "code": code if isinstance(code, (int, str)) else None,
+        "data": said if isinstance(said, dict) else data,
+        "retry_after": wait if isinstance(wait, (int, float)) else None,
+    }
+
+
+def records(body: Any) -> list[Record]:
+    """The exchanges in the answer to `GET /history`."""
+    found: list[Record] = []
+    decoder = None
+    for message in body if isinstance(body, list) else body["messages"]:
+        blocks = message["content"]
+        if isinstance(blocks, str):
+            blocks = [{"type": "text", "text": blocks}]
+        texts = [block["text"] for block in blocks if block["type"] == "text"]
+        is_prompt = message["role"] == "user" and bool(texts)
+        if is_prompt or decoder is None:
+            found.append(Record(Prompt("\n\n".join(texts)) if is_prompt else None))
+            decoder = Decoder(found[-1], lambda _: None)
+        for block in blocks:
+            if block["type"] == "text" and not is_prompt:
+                decoder.take("text", {"content": block["text"]})
+            elif block["type"] in ("tool_use", "tool_result"):
+                decoder.take(block["type"], block)
+    return found
+
+
+def _message(name: str, data: Json) -> Message:
+    match name:
+        case "text":
+            return AssistantMessage(_typed(str, data["content"]))
+        case "thinking":
+            return AssistantMessage(thought=_typed(str, data.get("content", "")))
+        case "plan":
+            return PlanMessage(tuple(_value(PlanEntry, entry) for entry in data["entries"]))
+        case "user":
+            return UserMessage(_typed(str, data["content"]))
+        case "state":
+            return StateMessage(data["state"])
+        case "unknown":
+            return UnknownMessage(data.get("raw"))
+    return UnknownMessage({"event": name, "data": data})
+
+
+def _tool_call(call_id: str, data: Json, agent: AgentInfo | None) -> ToolCallMessage:
+    name = _typed(str, data.get("name") or "tool")
+    status = ToolCallStatus.of(data.get("status") or ToolCallStatus.IN_PROGRESS)
+    label = str(data.get("label") or name)
+    return ToolCallMessage(
+        call_id, name, label, _kind(data), status, _input(data), agent_info=agent
+    )
+
+
+def _kind(data: Json) -> str:
+    return ToolKind.of(_typed(str, data.get("kind") or ToolKind.OTHER))
+
+
+def _input(data: Json) -> Json:
+    given = data.get("input")
+    return given if isinstance(given, dict) else {} if given is None else {"input": given}
+
+
+def _content(data: Json) -> ToolContent:
+    content = data.get("content")
+    parts = content if isinstance(content, list) else [content] if content else []
+    return (*map(_part, parts), *_diffs(data), *map(_part, data.get("blocks") or ()))
+
+
+def _part(part: Any) -> str | Json:
+    if isinstance(part, dict):
+        return _typed(str, part["text"]) if part.get("type") == "text" else part
+    return str(part)
+
+
+def _diffs(data: Json) -> tuple[Diff, ...]:
+    diffs = data.get("diffs") or ()
+    return tuple(Diff(diff["path"], diff.get("old_text"), diff["new_text"]) for diff in diffs)
+
+
+def _value(kind: Callable[..., _T], data: Json) -> _T:
+    return kind(**{name: data[name] for name in fields_dict(kind) if name in data})  # type: ignore[arg-type]
+
+
+def _typed(kind: type[_T], value: Any) -> _T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
+    return value
