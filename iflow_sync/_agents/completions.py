@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 from .._enums import StopReason
-from .._errors import AgentError, IFlowError
+from .._errors import AgentError, AuthError, IFlowError
 from .._failures import classify
-from .._json import loads
+from .._json import Json, loads
 from .._values import Usage
 
 _LONGEST_KEPT = 32 << 20
@@ -28,6 +29,8 @@ class Reading:
         self._finish_reason: str | None = None
         self._has_events = False
         self._has_choices = False
+        self._calls: list[tuple[str, list[str]]] = []  # each id, with the pieces of its arguments
+        self._pieces_by_index: dict[Any, list[str]] = {}
         self._rest = bytearray()  # the last, unfinished line; or all of a body with no events
 
     def feed(self, data: bytes) -> None:
@@ -68,7 +71,27 @@ class Reading:
                 self._error = failure(200, data)
             for choice in event["choices"]:
                 self._has_choices = True
-                self._finish_reason = str(choice["finish_reason"] or "") or self._finish_reason
+                self._finish_reason = str(choice.get("finish_reason") or "") or self._finish_reason
+                for call in (choice.get("delta") or {}).get("tool_calls") or ():
+                    self._add_to_call(call)
+
+    def _add_to_call(self, call: Json) -> None:
+        index, call_id = call.get("index"), call.get("id")
+        pieces = self._pieces_by_index.get(index)
+        if pieces is None or (call_id and (call_id, pieces) not in self._calls):
+            pieces = self._pieces_by_index[index] = []
+            self._calls.append((str(call_id), pieces))
+        pieces.append((call.get("function") or {}).get("arguments") or "")
+
+    def arguments(self) -> dict[str, Json]:
+        """The arguments of each streamed tool call, by its id, unless two calls share that."""
+        uses = Counter(call_id for call_id, _ in self._calls)
+        found = {}
+        for call_id, pieces in self._calls:
+            with suppress(*_WRONG_SHAPE):
+                if uses[call_id] == 1 and isinstance(given := loads("".join(pieces)), dict):
+                    found[call_id] = given
+        return found
 
 
 def _usage(counts: Any) -> Usage | None:
@@ -90,20 +113,22 @@ def failure(status: int, body: bytes, retry_after: str | None = None) -> IFlowEr
     message, data, code = text, None, status
     with suppress(*_WRONG_SHAPE):
         data = loads(body)
-        error = data.get("error") or data
-        if isinstance(error, str):
-            error = {"message": error}
-        message = str(error.get("message") or error.get("msg") or text)[:_LONGEST_QUOTE]
+        told = data.get("error") or data
+        if isinstance(told, str):
+            told = {"message": told}
+        message = str(told.get("message") or told.get("msg") or text)[:_LONGEST_QUOTE]
         if status == 200:
-            code = int(error.get("status") or error.get("error_code") or error["code"])
+            code = int(told.get("status") or told.get("error_code") or told["code"])
     if 300 <= status < 400:
         message = "a redirect, which is not followed. Put the final address in base_url="
-    return classify(
-        f"the model's provider answered HTTP {status}: {message or 'an empty body'}",
-        code=code,
-        data=data,
-        retry_after=_seconds(retry_after),
-    )
+    message = f"the model's provider answered HTTP {status}: {message or 'an empty body'}"
+    seconds = _seconds(retry_after)
+    error = classify(message, code=code, data=data, retry_after=seconds)
+    if status >= 500 and isinstance(error, AuthError):  # a gateway's own trouble, worth a retry
+        return AgentError(
+            f"The agent reported: {message}", code=code, data=data, retry_after=seconds
+        )
+    return error
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .._errors import AgentError, AuthError, ContextWindowError, IFlowError
-from .._json import dumps, loads
+from .._json import Json, dumps, loads
 from .._transports.addresses import public_url
 from .._transports.loopback import Exchange, LoopbackServer
 from .._turn import Turn
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 _CHUNK = 1 << 16
 _LONGEST_ERROR = 1 << 20
+_SHORTEST_KEY = 6
 _CANCEL_WAIT = 1.0
+_TOKEN_LIMITS = ["max_tokens", "max_completion_tokens"]
 _JSON = {"Content-Type": "application/json"}
 # These describe one hop. Location would send the agent, with the prompt, to another host.
 _NOT_PASSED = frozenset(
@@ -51,17 +53,21 @@ class Relay:
         from .._transports.upstream import FAILURES, Upstream  # not while the agent is starting
 
         endpoint = self._endpoint
-        call = _Call(exchange, self._turn_of(exchange.headers.get(endpoint.session_header)))
+        header = exchange.headers.get
+        session_id = header(endpoint.parent_header) or header(endpoint.session_header)
+        call = _Call(exchange, self._turn_of(session_id))
         if not call.begin():
             call.refuse(400, "The turn was stopped.")
             return
         upstream = self._upstreams.setdefault(
             endpoint.base_url, Upstream(endpoint.base_url, dict(endpoint.network))
         )
-        headers = _passed(exchange.headers) | {"Authorization": f"Bearer {endpoint.api_key}"}
+        headers = _passed(exchange.headers)
+        if endpoint.api_key:
+            headers["Authorization"] = f"Bearer {endpoint.api_key}"
         try:
             with upstream.request(
-                exchange.method, exchange.path, headers, exchange.body, exchange.on_hang_up
+                exchange.method, exchange.path, headers, call.body(), exchange.on_hang_up
             ) as response:
                 call.pass_on(response, endpoint.api_key)
         except FAILURES as error:
@@ -87,10 +93,19 @@ class _Call:
         self._turn = turn if is_completion else None
         self._reading = Reading()
         self._is_counted = False
-        # Requests on the side, such as summaries, are not streamed. They cost, but are no step.
-        self._is_step = False
-        with suppress(ValueError, AttributeError):
-            self._is_step = self._turn is not None and loads(exchange.body).get("stream") is True
+        self._request: Json = {}
+        with suppress(ValueError, TypeError):
+            self._request = dict(loads(exchange.body)) if self._turn else {}
+        # A request on the side, such as for a summary, costs tokens but is no step of the turn.
+        self._is_step = bool(self._request.get("stream") or self._request.get("tools"))
+
+    def body(self) -> bytes:
+        """The agent's own bytes, unless they lack the user's limit on tokens."""
+        limit = self._turn.options.max_tokens if self._turn and self._is_step else None
+        names = [name for name in _TOKEN_LIMITS if name in self._request] or _TOKEN_LIMITS[:1]
+        if limit is None or all(self._request.get(name) == limit for name in names):
+            return self._exchange.body
+        return dumps(self._request | dict.fromkeys(names, limit))
 
     def begin(self) -> bool:
         """Whether the request may go ahead."""
@@ -106,18 +121,18 @@ class _Call:
             self._exchange.stream(200, headers, self._chunks(response))
             return
         body = response.read(_LONGEST_ERROR)
+        if len(key) >= _SHORTEST_KEY:  # providers quote a wrong key, and agents log the error
+            body = body.replace(key.encode(), b"***")
         if response.status >= 300:
             self.report(failure(response.status, body, response.headers.get("Retry-After")))
             self._await_cancel()
-        # Providers quote a wrong key, and agents store and log the error.
-        masked = body.replace(key.encode(), b"***") if len(key) > 5 else body
-        self._exchange.respond(response.status, masked, headers)
+        self._exchange.respond(response.status, body, headers)
 
     def _chunks(self, response: HTTPResponse) -> Iterator[bytes]:
         # The turn hears of everything before the agent does, which may then end it at once.
         turn, reading = self._turn, self._reading
         if turn is not None and self._is_step:
-            turn.model_outcome = None
+            turn.model_outcome, turn.model_arguments = None, {}
             turn.count(None, model_calls=1)
         for chunk in iter(functools.partial(response.read1, _CHUNK), b""):
             if turn is not None:
@@ -125,6 +140,7 @@ class _Call:
                 reading.feed(chunk)
                 if reading.is_complete:
                     self._conclude()
+                    turn = None  # the agent may by now have made its next request
             yield chunk
         if response.length:
             raise ConnectionError("the answer is shorter than announced")
@@ -134,6 +150,8 @@ class _Call:
 
     def _conclude(self) -> None:
         self.count()
+        if self._turn is not None and self._is_step:
+            self._turn.model_arguments = self._reading.arguments()
         self.report(self._reading.outcome)
 
     def count(self) -> None:
