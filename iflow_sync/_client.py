@@ -116,7 +116,7 @@ class Client:
         if cursor is None or cursor.is_done:
             cursor = self._latest
             # A turn that another thread is reading is that thread's.
-            if cursor and cursor.is_begun and not _is_mine(cursor):
+            if cursor and cursor.is_begun and not cursor.is_mine:
                 cursor = None
         if cursor and not cursor.is_done:
             yield from cursor.messages()
@@ -232,8 +232,8 @@ class Client:
 
     def _make_way(self, deadline: Deadline | None) -> None:
         """Wait for the turn before, and read it first if nobody else is going to."""
-        if (cursor := self._latest) and not cursor.is_done and _is_mine(cursor):
-            cursor.set_aside(deadline)
+        if self._latest:
+            self._latest.set_aside(deadline)
         self._conversation.await_settling(deadline)
 
     def _refuse_manual(self, call: str) -> None:
@@ -242,10 +242,6 @@ class Client:
                 f"{call} cannot show you the requests of permission_mode='manual'. "
                 "Use send() and messages(), or on_permission_request=."
             )
-
-
-def _is_mine(cursor: Cursor) -> bool:
-    return cursor.thread is threading.current_thread() or not cursor.thread.is_alive()
 
 
 def _text_pieces(run: Run) -> Generator[str, None, None]:

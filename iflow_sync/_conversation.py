@@ -143,7 +143,8 @@ class Conversation:
             if backend.lost:
                 raise fresh(backend.lost)
             backend.prepare(prompt, connecting)
-            backend.records.append(turn)
+            if not turn.stop_at_limit():  # which is also true after an abort
+                backend.records.append(turn)
             if deadline:
                 turn.limit(deadline)
             turn.send(evolve(prompt, text=prompt.text + instructions) if instructions else prompt)
@@ -157,15 +158,15 @@ class Conversation:
     def await_settling(self, deadline: Deadline | None) -> None:
         """Wait until the other end has finished with the last turn."""
         turn = self.turn
-        if turn is None or turn.settled.is_set():
-            return
 
         def attempt(seconds: float) -> bool:
             if deadline and not deadline.remaining():
                 raise deadline.error("previous turn")
-            return turn.settled.wait(min(seconds, deadline.remaining()) if deadline else seconds)
+            seconds = min(seconds, deadline.remaining()) if deadline else seconds
+            return turn is None or turn.settled.wait(seconds)
 
-        turn.wait_for(attempt)
+        if turn is not None and not (turn.settled.is_set() and attempt(0)):
+            turn.wait_for(attempt)
         self.check_usable()
 
     def abort(self) -> None:
@@ -178,7 +179,8 @@ class Conversation:
             return
         self._over = _CLOSED
         try:
-            if turn := self.turn:
+            turn = self.turn if self.turn and not self.turn.settled.is_set() else None
+            if turn:
                 turn.abort(AgentConnectionError("The client was closed during the turn."))
             if discard and self._is_open:
                 self.backend.discard()

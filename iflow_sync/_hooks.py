@@ -3,22 +3,78 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from . import _json
 from ._config import HookConfig
-from ._messages import PermissionRequest, ToolCallMessage, ToolResultMessage
+from ._enums import HookEventType
+from ._messages import (
+    Message,
+    PermissionRequest,
+    TaskFinishMessage,
+    ToolCallMessage,
+    ToolResultMessage,
+)
 from ._options import Options
 
+_AboutTool = PermissionRequest | ToolCallMessage | ToolResultMessage
 _QUOTED_BYTES = 2000
+
+
+class TurnHooks:
+    """The hooks of one turn, run by the thread that reads it."""
+
+    def __init__(
+        self,
+        options: Options,
+        session_id: Callable[[], str | None],
+        denied: Sequence[PermissionRequest],
+    ) -> None:
+        self._options = options
+        self._session_id = session_id
+        self._denied = denied
+        self._checked: dict[str, tuple[dict[str, Any], str | None]] = {}
+        self._sub_agents: dict[str | None, str] = {}
+
+    def before(self, tool: PermissionRequest | ToolCallMessage) -> str | None:
+        """How PreToolUse failed, if it did. A call that is also asked about runs it once."""
+        given, failure = self._checked.get(tool.id, (None, None))
+        if given != tool.input:
+            failure = self._run(HookEventType.PRE_TOOL_USE, tool)
+            self._checked[tool.id] = tool.input, failure
+        return failure
+
+    def on_message(self, message: Message) -> None:
+        if message.agent_info:
+            self._sub_agents[message.agent_info.task_id] = message.agent_info.agent_id
+        if isinstance(message, ToolCallMessage):
+            if message.id not in self._checked:
+                self.before(message)
+        elif isinstance(message, ToolResultMessage):
+            self._checked.pop(message.id, None)
+            if all(request.id != message.id for request in self._denied):
+                self._after(message)
+        elif isinstance(message, TaskFinishMessage):
+            self._run(HookEventType.STOP, stop_reason=message.stop_reason)
+
+    def _after(self, result: ToolResultMessage) -> None:
+        response = {"status": result.status, "text": result.text}
+        self._run(HookEventType.POST_TOOL_USE, result, tool_response=response)
+        # A sub-agent that used no tool shows only in the arguments of the call that started it.
+        if result.id in self._sub_agents or "subagent_type" in result.input:
+            self._run(HookEventType.SUBAGENT_STOP, agent_id=self._sub_agents.pop(result.id, None))
+
+    def _run(self, event: str, tool: _AboutTool | None = None, **facts: Any) -> str | None:
+        return run_hooks(event, self._options, self._session_id(), tool, **facts)
 
 
 def run_hooks(
     event: str,
     options: Options,
     session_id: str | None,
-    tool: PermissionRequest | ToolCallMessage | ToolResultMessage | None = None,
+    tool: _AboutTool | None = None,
     **facts: Any,
 ) -> str | None:
     """Run the event's matching hooks in order, until one fails. Say how it failed."""

@@ -11,9 +11,7 @@ from typing import Any
 from ._callbacks import Callbacks, Job
 from ._conversation import Conversation
 from ._deadline import SLICE, Deadline
-from ._enums import HookEventType
 from ._errors import IFlowError, IncompleteReplyError, fresh
-from ._hooks import run_hooks
 from ._messages import (
     AssistantMessage,
     ErrorMessage,
@@ -39,13 +37,16 @@ class Cursor:
         self._callbacks = callbacks
         self._backlog: deque[Message] = deque()  # delivered to callbacks, but not yet yielded
         self._tools_seen: set[str] = set()
-        self._sub_agents: dict[str | None, str] = {}
+        self._handover = (
+            threading.Lock()
+        )  # held while another caller reads the turn into the backlog
         self._ending = threading.Lock()
 
     def messages(self) -> Generator[Message, None, None]:
         self._conversation.check_not_inherited()
         self._conversation.check_not_in_callback()
-        self.thread, self.is_begun = threading.current_thread(), True
+        with self._handover:
+            self.thread, self.is_begun = threading.current_thread(), True
         if not self.is_done or self._backlog:
             yield from self._read(self._backlog)
             while self._backlog:
@@ -67,7 +68,19 @@ class Cursor:
             self.turn.cancel()
 
     def set_aside(self, deadline: Deadline | None) -> None:
-        """Let the turn end, to make way for the next. Its messages stay readable."""
+        """Read the turn to its end, to make way for the next, unless another thread is going to.
+
+        Its messages stay readable.
+        """
+        with self._handover:
+            if not self.is_done and self.is_mine:
+                self._drain(deadline)
+
+    @property
+    def is_mine(self) -> bool:
+        return self.thread is threading.current_thread() or not self.thread.is_alive()
+
+    def _drain(self, deadline: Deadline | None) -> None:
         if self.is_begun:
             self.turn.cancel()
         messages: deque[Message] = deque()
@@ -86,7 +99,7 @@ class Cursor:
         """Yield messages until the turn ends, and leave its closing ones in the backlog."""
         turn, get = self.turn, self.turn.queue.get
         patience = min(SLICE, turn.options.idle_timeout or SLICE)
-        is_plain = None if self._callbacks.on_message or turn.options.hooks else AssistantMessage
+        is_plain = None if self._callbacks.on_message or turn.hooks else AssistantMessage
         item: Any
         while True:
             if backlog:
@@ -154,23 +167,8 @@ class Cursor:
             self._run(callbacks.on_usage, message.usage)
         elif isinstance(message, ErrorMessage):
             self._run(callbacks.on_error, message.error)
-        if self.turn.options.hooks:
-            self._run(self._run_hooks, message)
-
-    def _run_hooks(self, message: Message) -> None:
-        options, session_id = self.turn.options, self._conversation.backend.session_id
-        if message.agent_info:
-            self._sub_agents[message.agent_info.task_id] = message.agent_info.agent_id
-        if isinstance(message, ToolResultMessage):
-            if all(request.id != message.id for request in self.turn.denied):
-                response = {"status": message.status, "text": message.text}
-                event = HookEventType.POST_TOOL_USE
-                run_hooks(event, options, session_id, message, tool_response=response)
-            if message.id in self._sub_agents or message.tool_name.lower() in ("task", "agent"):
-                agent_id = self._sub_agents.pop(message.id, None)
-                run_hooks(HookEventType.SUBAGENT_STOP, options, session_id, agent_id=agent_id)
-        elif isinstance(message, TaskFinishMessage):
-            run_hooks(HookEventType.STOP, options, session_id, stop_reason=message.stop_reason)
+        if self.turn.hooks:
+            self._run(self.turn.hooks.on_message, message)
 
     def _run(self, user_code: Callable[[Any], object] | None, argument: object) -> None:
         if user_code is not None:

@@ -22,7 +22,7 @@ from ._deadline import SLICE, Deadline, later
 from ._enums import HookEventType, PermissionMode, StopReason, ToolCallStatus
 from ._errors import IFlowError, IncompleteReplyError, ProtocolError, fresh
 from ._gate import Gate, Refusal
-from ._hooks import run_hooks
+from ._hooks import TurnHooks
 from ._messages import AssistantMessage, Message, PermissionRequest, StateMessage, ToolCallMessage
 from ._options import Options
 from ._prompt import Prompt
@@ -85,6 +85,9 @@ class Turn(Record):
         self.model_arguments: dict[str, dict[str, Any]] = {}
         """By call id, the arguments that the relay saw the model give its latest tool calls."""
         self.denied: list[PermissionRequest] = []
+        self.hooks = (
+            TurnHooks(options, lambda: driver.session_id, self.denied) if options.hooks else None
+        )
         self._value: Any = None
         self.stopping: str | None = None
         """The stop reason that the turn will have, once a cancel is under way."""
@@ -244,8 +247,7 @@ class Turn(Record):
                 decide(user.on_permission_request(evolve(request, decide=decide)) is True)
 
         def check_hooks(user: Callbacks) -> None:
-            event, session_id = HookEventType.PRE_TOOL_USE, self._driver.session_id
-            if is_open() and (failure := run_hooks(event, self.options, session_id, request)):
+            if is_open() and self.hooks and (failure := self.hooks.before(request)):
                 refuse(failure)
             elif is_open():
                 route(user)

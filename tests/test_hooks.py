@@ -14,12 +14,16 @@ NASTY = {"command": "'; touch pwned; echo \"$(touch pwned)"}
 
 def test_each_event_gets_its_data_as_json(stage, tmp_path):
     stage.script(
-        [ToolCall("shell", NASTY, ask=True, output="out"), ToolCall("task", {"a": 1}), "Ok"]
+        [
+            ToolCall("shell", NASTY, ask=True, output="out"),
+            ToolCall("task", {"subagent_type": "a"}),
+            "Ok",
+        ]
     )
     stage.client(hooks=dict.fromkeys(HookEventType, RECORD), permission_mode="yolo").chat("Go")
     events = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
     assert [event["hook_event_name"] for event in events] == [
-        "SetUpEnvironment", "PreToolUse", "PostToolUse", "PostToolUse", "SubagentStop", "Stop",
+        "SetUpEnvironment", *["PreToolUse", "PostToolUse"] * 2, "SubagentStop", "Stop",
     ]  # fmt: skip
     assert (events[1]["tool_input"], events[1]["session_id"]) == (NASTY, "session-1")
     assert events[2]["tool_response"] == {"status": "completed", "text": "out"}
