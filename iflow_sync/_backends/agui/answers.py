@@ -1,0 +1,111 @@
+"""Gets what a finished run waits for: the results of frontend tools, and the user's answers."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..._enums import ToolCallStatus
+from ..._json import Json
+from ..._messages import PermissionRequest
+from ..._turn import Turn
+from .history import Call
+from .interrupts import Interrupt
+from .translator import Translator
+
+if TYPE_CHECKING:
+    from ..._tool_results import ToolResult
+    from .thread import Thread
+
+
+class Answers:
+    def __init__(
+        self,
+        thread: Thread,
+        turn: Turn,
+        translator: Translator,
+        interrupts: list[Interrupt],
+        outcome: Json,
+    ) -> None:
+        self._thread, self._turn, self._translator = thread, turn, translator
+        self._reports, self._interrupts = translator.tools, interrupts
+        self._arrived: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._calls = self._pending(set(map(str, outcome.get("pendingToolCallIds", ()))))
+        self.are_needed = bool(interrupts or self._calls)
+
+    def _pending(self, named: set[str]) -> list[Call]:
+        paused = {interrupt.call_id for interrupt in self._interrupts}
+        ours = {spec.name for spec in self._turn.options.tools}
+        # With none named, a call of a tool that is not ours is the server's, which may keep its
+        # result to itself. To answer it would have the prompt run again.
+        return [
+            call
+            for call, _ in self._reports.open.values()
+            if call.id not in paused and (call.id in named if named else call.name in ours)
+        ]
+
+    def collect(self) -> None:
+        """Ask for everything, and wait. A cancel answers whatever is still open."""
+        for call in self._calls:
+            self._call(call)
+        for interrupt in self._interrupts:
+            self._ask(interrupt)
+        for _ in range(len(self._calls) + len(self._interrupts)):
+            self._arrived.get()()
+        if self._calls and not self._interrupts:
+            for call in self._thread.messages.unanswered():
+                call.give_up()
+
+    def _then(self, action: Callable[[Any], None]) -> Callable[[Any], None]:
+        """Answers come on any thread, and are acted on by the one that collects them."""
+        return lambda answer: self._arrived.put(partial(action, answer))
+
+    def _call(self, call: Call) -> None:
+        from ..._tool_calls import call_tool
+
+        arguments = call.parsed_arguments()
+        call_tool(
+            self._turn,
+            self._reports.open[call.id][1].id,
+            call.name,
+            call.arguments if arguments is None else arguments,
+            self._then(partial(self._record_result, call)),
+        )
+
+    def _record_result(self, call: Call, result: ToolResult) -> None:
+        self._thread.messages.current(call).answer(result.text, failed=result.is_error)
+        if not (result.is_error and self._turn.stopping):  # the turn's end reports it as cancelled
+            status = ToolCallStatus.FAILED if result.is_error else ToolCallStatus.COMPLETED
+            self._reports.end(call.id, status, (result.text,))
+
+    def _ask(self, interrupt: Interrupt) -> None:
+        if interrupt.is_expired:
+            self._turn.options.log.warning("The interrupt %r had expired.", interrupt.text[:200])
+            self._arrived.put(lambda: None)
+        elif interrupt.is_approval:
+            request = self._request(interrupt)
+            respond = self._then(partial(self._record_decision, interrupt))
+            self._turn.ask_permission(request, respond, self._thread.verdict(request))
+        else:
+            self._turn.ask_questions(interrupt.questions(), self._then(interrupt.answer))
+
+    def _request(self, interrupt: Interrupt) -> PermissionRequest:
+        call_id = interrupt.call_id or ""
+        call = self._thread.messages.calls.get(call_id)
+        if call and call_id not in self._reports.open and call.result is None:
+            self._reports.begin(call, self._translator.agent(call.owner))
+        call, shown = self._reports.open.get(call_id, (call, None))
+        return PermissionRequest(
+            shown.id if shown else interrupt.id,
+            call.name if call else interrupt.reason,
+            title=interrupt.text,
+            input=(call and call.parsed_arguments()) or {},
+            agent_info=self._translator.agent(interrupt.owner or (call and call.owner)),
+        )
+
+    def _record_decision(self, interrupt: Interrupt, allowed: bool) -> None:
+        interrupt.decide(allowed)
+        if not allowed and interrupt.call_id is not None:
+            self._reports.deny(interrupt.call_id)

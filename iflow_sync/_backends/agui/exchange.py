@@ -1,0 +1,140 @@
+"""One prompt: its run, and the follow-up runs that carry the client's answers."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from ... import _json
+from ..._deadline import later
+from ..._enums import StopReason
+from ..._errors import AgentConnectionError, IFlowError
+from ..._failures import classify
+from ..._json import Json
+from ..._record import Record
+from ..._transports.http import Answer, Http
+from ..._turn import Turn
+from ..http import Outcome, show_frame
+from . import events
+from .answers import Answers
+from .interrupts import Interrupt, cancelled
+from .reader import Reader, Run
+from .translator import Translator
+
+if TYPE_CHECKING:
+    from .thread import Thread
+
+_MOST_RUNS = 100
+_LINGER = 2.0
+"""Seconds to wait for a late `RUN_ERROR`, if the server leaves the stream open after a run."""
+_REFUSALS = (400, 404, 409, 410, 422)
+
+
+class Exchange:
+    def __init__(self, thread: Thread, turn: Turn, http: Http) -> None:
+        self._thread, self._turn, self._http = thread, turn, http
+        self._history = thread.messages
+        self._translator = self._translator_for(turn)
+        self._prompt_id = ""
+
+    def carry(self, message: Json) -> Outcome:
+        """Send a user's message. However this ends, the history is fit for the next."""
+        self._prompt_id, text = message["id"], events.text_of(message)
+        self._history.add(message)
+        outcome = None
+        try:
+            outcome = self._converse()
+            return outcome
+        finally:
+            thread = self._thread
+            # What was allowed for this prompt must not run with the next.
+            thread.resume = [cancelled(entry["interruptId"]) for entry in thread.resume]
+            for call in self._history.unanswered():
+                call.give_up()
+            if outcome is None or outcome[0] != StopReason.END_TURN:
+                self._history.withdraw(text)
+
+    def _converse(self) -> Outcome:
+        thread, turn = self._thread, self._turn
+        while True:
+            last = self._run()
+            if last["type"] == "RUN_ERROR":
+                raise classify(last["message"], code=last.get("code"))
+            outcome = events.OUTCOME.check(last.get("outcome", {"type": "success"}))
+            if outcome["type"] == "cancelled":
+                return StopReason.CANCELLED, "cancelled"
+            if outcome["type"] == "error":  # not in 1.0, but no success either
+                raise classify(str(outcome.get("message", "the run failed")), data=outcome)
+            interrupts = [
+                Interrupt(events.INTERRUPT.check(wire)) for wire in outcome.get("interrupts", ())
+            ]
+            if outcome["type"] == "interrupt" and not interrupts:
+                raise events.violation("a run was interrupted, with no interrupt to answer")
+            thread.resume = [interrupt.entry for interrupt in interrupts]
+            answers = Answers(thread, turn, self._translator, interrupts, outcome)
+            if not answers.are_needed:
+                return StopReason.END_TURN, outcome["type"]
+            if (turn.model_calls or 0) >= (turn.options.max_turns or _MOST_RUNS):
+                return StopReason.MAX_TURN_REQUESTS, outcome["type"]
+            answers.collect()
+            self._http.check()
+            thread.resume = [interrupt.entry for interrupt in interrupts]
+
+    def _run(self) -> Json:
+        """Post the thread, read the response, and return the run's last event."""
+        thread = self._thread
+        reader = Reader(self._turn, self._translator, thread.runs, self._recall)
+        self._turn.count(None, model_calls=1)
+        try:
+            with (
+                self._http.branch() as http,
+                http.open("POST", body=thread.run_input(), stream=True) as answer,
+            ):
+                thread.resume = []
+                self._read(answer, reader, http)
+        except IFlowError as error:
+            # A server that has forgotten its interrupts would refuse every later prompt.
+            if error.code in _REFUSALS and all("payload" not in e for e in thread.resume):
+                thread.resume = []
+            raise
+        if reader.last is None:
+            raise AgentConnectionError(
+                "The stream ended before RUN_FINISHED, so the answer was cut short. "
+                "Check that url= is an AG-UI endpoint, and that no proxy limits a request's time."
+            )
+        return reader.last
+
+    def _read(self, answer: Answer, reader: Reader, http: Http) -> None:
+        is_shown = "on_frame" in self._turn.options.callbacks
+        linger: threading.Timer | None = None
+        try:
+            for batch in answer.batches():
+                reader.feed(batch, self._show if is_shown else None)
+                if reader.has_ended and linger is None:
+                    linger = later(_LINGER, http.abort)
+                elif linger and not reader.has_ended:
+                    linger.cancel()
+                    linger = None
+        except AgentConnectionError:
+            if not reader.has_ended:
+                raise
+        finally:
+            if linger:
+                linger.cancel()
+        reader.end()
+
+    def _show(self, data: bytes) -> None:
+        show_frame(self._turn, _json.loads(data), len(data))
+
+    def _recall(self, run: Run) -> None:
+        """Put an earlier run in the history, before this prompt and outside its reply."""
+        record = Record(None)
+        translator = self._translator_for(record)
+        for event, size in run:
+            translator.apply(event, size)
+        self._thread.records.insert(-1, record)
+        if self._turn.model_calls == 1:
+            self._history.move_to_end(self._prompt_id)
+
+    def _translator_for(self, record: Record) -> Translator:
+        return Translator(record, self._history, self._thread.shared, self._turn.options.log)

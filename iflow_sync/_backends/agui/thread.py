@@ -1,0 +1,109 @@
+"""An AG-UI thread as a backend: what lasts from one prompt to the next."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from attrs import evolve
+
+from ..._deadline import Deadline
+from ..._json import Json
+from ..._options import Options
+from ..._prompt import Prompt
+from ..._transports.http import Http
+from ..._turn import Turn
+from .. import Backend
+from ..http import HttpBackend, Outcome, prompt_text
+from .events import media_part
+from .exchange import Exchange
+from .history import History, new_id
+from .replay import RunIds
+from .state import State
+
+_SYSTEM_ID = "iflow-sync-system"
+
+
+class Thread(HttpBackend):
+    name = "An AG-UI server"
+    supported = (
+        "append_system_prompt",
+        "max_turns",
+        "permission_mode",
+        "session_id",
+        "state",
+        "system_prompt",
+        "tools",
+    )
+    media = ("image", "audio")
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.state = {} if options.state is None else options.state
+        self.messages = History()
+        self.runs = RunIds(is_resumed=options.session_id is not None)
+        self.resume: list[Json] = []
+        """The answers to the interrupts that the server is waiting on."""
+
+    @property
+    def state(self) -> Any:
+        return self.shared.copy()
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        try:
+            self.shared = State(value, self.options.max_message_size)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TypeError(f"Bad state=: it must be JSON data ({error}).") from None
+
+    def open(self, deadline: Deadline) -> None:
+        self.session_id = self.session_id or new_id()
+
+    def run(self, turn: Turn, prompt: Prompt, http: Http) -> Outcome:
+        return Exchange(self, turn, http).carry(_user_message(prompt))
+
+    def run_input(self) -> Json:
+        """The body of the next run."""
+        options, messages = self.options, self.messages.messages()
+        if system := "\n\n".join(
+            filter(None, [options.system_prompt, options.append_system_prompt])
+        ):
+            # A snapshot may have dropped it, or brought it into the history.
+            others = (message for message in messages if message["id"] != _SYSTEM_ID)
+            messages = [{"id": _SYSTEM_ID, "role": "system", "content": system}, *others]
+        body = {
+            "threadId": self.session_id,
+            "runId": self.runs.next(),
+            "protocolVersion": "1.0",
+            "messages": messages,
+            "state": self.shared.begin_run(),
+            "tools": [
+                {
+                    "name": spec.name,
+                    "description": spec.description,
+                    "parameters": spec.input_schema,
+                }
+                for spec in options.tools
+            ],
+            "context": [],
+            "forwardedProps": {},
+        }
+        return {**body, "resume": self.resume} if self.resume else body
+
+    def fork(self, deadline: Deadline) -> Backend:
+        if self.options.session_id is not None:
+            self.unsupported("fork() after session_id=, since only it has the earlier messages")
+        twin = Thread(evolve(self.options, state=None, permission_mode=self.gate.mode))
+        twin.state, twin.messages = self.state, self.messages.copy()
+        twin.records = list(self.records)
+        return twin
+
+
+def _user_message(prompt: Prompt) -> Json:
+    text = prompt_text(prompt)
+    media = [
+        media_part(file.mime_type, "data", file.content)
+        for file in prompt.attachments
+        if file.kind != "text"
+    ]
+    parts = [{"type": "text", "text": text}, *media] if text else media
+    return {"id": new_id(), "role": "user", "content": parts if media else text}
