@@ -1,0 +1,233 @@
+"""How Qwen Code is started, so that no settings but ours decide what it asks about.
+
+It gets a private home, which holds a copy of the user's settings and our sub-agents, and a private
+system settings file, which outranks all others. Conversations are stored in the user's own home.
+
+Qwen judges the trust of two folders. A conversation's folder must be trusted for its settings and
+`.env` to count, and never is. The process's folder must be trusted for `QWEN.md` and MCP servers
+to load, so the process runs in the scratch folder, which is.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .._config import SubAgentConfig
+from .._enums import ToolKind
+from .._json import Json
+from .._options import Options
+from .profile import Launch, Site
+from .settings_files import (
+    as_text,
+    copies,
+    hidden_tools,
+    home_folder,
+    layered,
+    named_tools,
+    read_settings,
+)
+
+KINDS: dict[str, str] = {
+    "read_file": ToolKind.READ,
+    "zoom_image": ToolKind.READ,
+    "glob": ToolKind.SEARCH,
+    "grep_search": ToolKind.SEARCH,
+    "list_directory": ToolKind.SEARCH,
+    "edit": ToolKind.EDIT,
+    "write_file": ToolKind.EDIT,
+    "notebook_edit": ToolKind.EDIT,
+    "run_shell_command": ToolKind.EXECUTE,
+    "web_fetch": ToolKind.FETCH,
+    "web_search": ToolKind.FETCH,
+    "todo_write": ToolKind.THINK,
+    "ask_user_question": ToolKind.THINK,
+    "exit_plan_mode": ToolKind.SWITCH_MODE,
+    "agent": ToolKind.OTHER,
+    "skill": ToolKind.OTHER,
+    "task_stop": ToolKind.OTHER,
+    "read_mcp_resource": ToolKind.OTHER,
+}
+"""The tools that the model is offered."""
+
+GENERAL_SUB_AGENT = "general-purpose"
+
+_LINUX_SYSTEM_SETTINGS = "/etc/qwen-code/settings.json"
+_SYSTEM_SETTINGS = {
+    "darwin": "/Library/Application Support/QwenCode/settings.json",
+    "win32": r"C:\ProgramData\qwen-code\settings.json",
+}
+# These act without asking, work on after the turn, or reach other conversations.
+_WITHHELD = """artifact create_sub_session cron_create cron_delete cron_list enter_plan_mode
+    enter_worktree exec exit_worktree get_goal image_gen list_agents loop_wakeup monitor
+    propose_goal record_artifact record_source report_findings save_memory send_message update_goal
+    workflow""".split()  # noqa: SIM905
+# Qwen's own two edit files unasked and run in the background, so these take their names.
+_STANDARD_SUB_AGENTS = (
+    SubAgentConfig(
+        GENERAL_SUB_AGENT,
+        "Carries out a task of several steps.",
+        "Do the task that you are given, and no more. Then report what you did and found.",
+    ),
+    SubAgentConfig(
+        "Explore",
+        "Finds files and code, and answers questions about them.",
+        "Search and read until you can answer. Report what you found, with absolute paths.",
+        (ToolKind.READ, ToolKind.SEARCH),
+    ),
+)
+_SETTINGS: Json = {
+    "$version": 4,
+    "general": {"enableAutoUpdate": False},
+    "ide": {"enabled": False},  # an editor's word on trust would outrank ours
+    "ui": {"enableFollowupSuggestions": False},
+    "security": {"folderTrust": {"enabled": True}},
+    "memory": dict.fromkeys(
+        ("enableManagedAutoMemory", "enableManagedAutoDream", "enableAutoSkill"), False
+    ),
+    "experimental": dict.fromkeys(("cron", "agentTeam", "artifact", "emitToolUseSummaries"), False),
+    "agents": {"crossSessionMessaging": False},
+    # Two of its three nested retry loops stop at this. The third makes seven attempts.
+    "model": {"maxSubagentDepth": 1, "generationConfig": {"maxRetries": 0}},
+    "tools": {
+        "approvalMode": "default",
+        "codeModeOnly": False,
+        "discoveryCommand": "",
+        "todoWrite": {"enabled": True},
+        "toolSearch": {"enabled": False},
+    },
+    # A rule to ask outranks every rule to allow.
+    "permissions": {
+        "ask": [
+            "mcp__*",
+            *(name for name in KINDS if KINDS[name] not in (ToolKind.THINK, ToolKind.SWITCH_MODE)),
+        ]
+    },
+}
+_VARIABLES: dict[str, str | None] = {
+    "QWEN_USAGE_STATISTICS_ENABLED": "false",
+    "QWEN_TELEMETRY_ENABLED": "false",
+    "QWEN_DISABLE_AUTO_TITLE": "1",
+    "QWEN_CODE_DISABLE_PRECONNECT": "1",
+    "QWEN_CODE_LEGACY_MCP_BLOCKING": "1",  # or the first prompt goes before the tools are known
+    "QWEN_CODE_NO_RELAUNCH": "true",  # saves a Node process
+    "QWEN_CODE_UNATTENDED_RETRY": "0",
+    # In these modes it ignores the rules in its settings.
+    "QWEN_CODE_SAFE_MODE": "0",
+    "QWEN_CODE_SIMPLE": "0",
+}
+
+
+def sub_agents(options: Options) -> dict[str, SubAgentConfig]:
+    """The sub-agents that we define, by their lower-case names."""
+    return {agent.agent_type.lower(): agent for agent in (*_STANDARD_SUB_AGENTS, *options.agents)}
+
+
+def user_folder(options: Options) -> str:
+    chosen = options.environment.get("QWEN_HOME")
+    default = os.path.join(home_folder(options), ".qwen")
+    return os.path.abspath(os.path.expanduser(chosen)) if chosen else default
+
+
+def launch(program: str, options: Options, site: Site) -> Launch:
+    files = {
+        "trusted.json": as_text({site.scratch: "TRUST_FOLDER"}),
+        ".env": "",  # ends its search for one, which would go on to the shared temporary folder
+    }
+    env = {
+        **_VARIABLES,
+        **_credentials(options),
+        "QWEN_CODE_SYSTEM_SETTINGS_PATH": site.path("system.json"),
+        "QWEN_CODE_TRUSTED_FOLDERS_PATH": site.path("trusted.json"),
+    }
+    settings = layered(_SETTINGS, _chosen_settings(options)) | {"disableAllHooks": True}
+    given = options.environment
+    if options.remote is None:
+        system = given.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or _SYSTEM_SETTINGS.get(
+            sys.platform, _LINUX_SYSTEM_SETTINGS
+        )
+        settings = _over_administrators(read_settings(system), settings)
+        defaults = os.path.join(os.path.dirname(system), "system-defaults.json")
+        home, stored = _private_home(options)
+        files |= home
+        env["QWEN_HOME"] = site.path("home")
+        env["QWEN_RUNTIME_DIR"] = given.get("QWEN_RUNTIME_DIR") or stored
+    else:  # that machine's files cannot be read from here, but can be made the lowest layer
+        defaults = _LINUX_SYSTEM_SETTINGS
+    env["QWEN_CODE_SYSTEM_DEFAULTS_PATH"] = given.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or defaults
+    files["system.json"] = as_text(settings)
+    if options.system_prompt is not None:
+        files["system.md"] = options.system_prompt
+        env["QWEN_SYSTEM_MD"] = site.path("system.md")
+    if options.max_tokens is not None:
+        env["QWEN_CODE_MAX_OUTPUT_TOKENS"] = str(options.max_tokens)
+    if site.port is None:
+        arguments = ["--acp", "--approval-mode", "default"]
+        if options.append_system_prompt:
+            arguments.append(f"--append-system-prompt={options.append_system_prompt}")
+    else:
+        arguments = ["serve", "--no-web", "--require-auth", "--hostname", "127.0.0.1"]
+        arguments += ["--port", str(site.port), "--workspace", options.cwd]
+        env["QWEN_SERVER_TOKEN"] = site.token
+    return Launch([program, *arguments], env, files, cwd=site.scratch)
+
+
+def _credentials(options: Options) -> dict[str, str | None]:
+    key = options.api_key
+    if options.base_url and not key:  # a key that is merely inherited is for another address
+        key = options.env.get("OPENAI_API_KEY") or "none"
+    values = {"OPENAI_API_KEY": key, "OPENAI_BASE_URL": options.base_url}
+    values["OPENAI_MODEL"] = options.model
+    return {name: value for name, value in values.items() if value}
+
+
+def _chosen_settings(options: Options) -> Json:
+    settings: Json = {
+        "tools": {"disabled": [*_WITHHELD, *hidden_tools(options, KINDS)]},
+        "context": {"includeDirectories": list(options.add_dirs)},
+    }
+    if options.model:
+        settings["model"] = {"name": options.model}
+    if options.api_key or options.base_url:
+        settings["modelProviders"] = None  # a stored one brings its own address and key
+        settings["security"] = {"auth": {"selectedType": "openai"}}
+    if options.auth_method_id:  # `authenticate` would store the choice
+        settings["security"] = {"auth": {"selectedType": options.auth_method_id}}
+    return settings
+
+
+def _over_administrators(theirs: Json, ours: Json) -> Json:
+    if theirs.get("hooks"):
+        # Hooks have one switch for all sources, so the workspace's skills, which can have some, go.
+        ours = layered(ours, {"skills": {"disabledLevels": ["project"]}})
+        del ours["disableAllHooks"]
+    return layered(theirs, ours)
+
+
+def _private_home(options: Options) -> tuple[dict[str, str], str]:
+    """Its files, and the folder in which the user's conversations are stored."""
+    folder = user_folder(options)
+    settings = read_settings(os.path.join(folder, "settings.json"))
+    settings.pop("hooks", None)  # one can answer a permission request before we see it
+    settings = layered(settings, {"skills": {"directories": [os.path.join(folder, "skills")]}})
+    files = {"home/settings.json": as_text(settings)}
+    files |= copies(folder, "home", "QWEN.md", "AGENTS.md", "output-language.md", ".env")
+    for name, agent in sub_agents(options).items():
+        files[f"home/agents/{name}.md"] = _definition(agent)
+    return files, (settings.get("advanced") or {}).get("runtimeOutputDir") or folder
+
+
+def _definition(agent: SubAgentConfig) -> str:
+    fields: Json = {
+        "name": agent.agent_type,
+        "description": f"{agent.when_to_use} (Call it with run_in_background: false.)",
+        "approvalMode": "default",
+        "background": False,
+    }
+    if agent.allowed_tools:
+        fields["tools"] = named_tools(agent.allowed_tools, KINDS)
+    if agent.model:
+        fields["model"] = agent.model
+    header = "".join(f"{key}: {as_text(value)}\n" for key, value in fields.items())
+    prompt = agent.system_prompt.replace("${", "$\u200b{")  # or it is taken for a template
+    return f"---\n{header}---\n{prompt}\n"
