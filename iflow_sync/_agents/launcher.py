@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -43,6 +44,8 @@ def start(profile: Profile, site: Site) -> Process:
         scratch = tempfile.mkdtemp(prefix="iflow_sync-")
         launch = profile.launch(evolve(site, scratch=scratch))
         _write(launch.files, scratch)
+        for name, folder in launch.links.items():
+            _link(os.path.join(scratch, name), folder)
     options.log.info("Starting %s", launch.command[0])
     return Process(
         launch.command,
@@ -59,6 +62,16 @@ def _write(files: Mapping[str, str], folder: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
+
+
+def _link(path: str, folder: str) -> None:
+    os.makedirs(folder, exist_ok=True)
+    if sys.platform == "win32":  # where a symbolic link takes a privilege
+        import _winapi
+
+        _winapi.CreateJunction(folder, path)
+    else:
+        os.symlink(folder, path)
 
 
 def dial(url: str, headers: Mapping[str, str], options: Options, deadline: Deadline) -> Transport:

@@ -63,6 +63,8 @@ class Launch:
     files: Mapping[str, str] = field(factory=dict, repr=False)
     """Text by path, relative to `Site.scratch`."""
     cwd: str | None = None
+    links: Mapping[str, str] = field(factory=dict)
+    """Folders on this machine that outlive it, by their paths relative to `Site.scratch`."""
 
 
 @frozen

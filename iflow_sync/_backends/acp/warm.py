@@ -140,6 +140,7 @@ def _key(choice: Choice) -> Hashable | None:
         tuple(launch.command),
         frozenset(environment(launch, options).items()),
         frozenset(launch.files.items()),
+        frozenset(launch.links.items()),
         launch.cwd or options.cwd,
         profile.endpoint(),
         options.remote,
