@@ -326,8 +326,8 @@ def test_real_qwen_over_ssh(ssh, tmp_path):
             reply = client.chat("Write the files")
             working = [
                 process
-                for process in psutil.process_iter(["cwd", "cmdline"])
-                if process.info["cwd"] == str(rig.workspace)
+                for process in psutil.process_iter(["environ", "cmdline"])
+                if (process.info["environ"] or {}).get("HOME") == str(rig.home)
             ]
             assert all(API_KEY not in " ".join(process.info["cmdline"]) for process in working)
     assert reply == "Done."

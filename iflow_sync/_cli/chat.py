@@ -137,8 +137,9 @@ class _Chat:
 
     def _stream(self, prompt: str) -> Reply:
         activity = Activity(self._screen)
-        turn = self._client.send(prompt, files=self._files)
-        self._files, self._has_spoken = [], True
+        files, self._files = self._files, []  # one that is refused must not spoil every prompt
+        turn = self._client.send(prompt, files=files)
+        self._has_spoken = True
         try:
             for message in turn:
                 if text := answer_text(message):

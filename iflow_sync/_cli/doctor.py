@@ -89,7 +89,7 @@ def _name_of_choice(options: Any) -> str:
     if choice.url is not None:
         return public_url(choice.url)
     if isinstance(settings.agent, tuple):
-        return os.path.basename(settings.agent[0])
+        return f"{os.path.basename(settings.agent[0])} (command)"
     return next((name for name in NAMES if type(choice.profile) is profile_named(name)), "demo")
 
 
@@ -120,7 +120,7 @@ def _table(checks: list[_Check]) -> str:
 
 def _verdict(chosen: _Check | None, checks: list[_Check]) -> str:
     if chosen and not chosen.error:
-        return f"Client() and `iflow-sync chat` use {chosen.name}. No model was called."
+        return f"Client() and `iflow-sync chat` use {chosen.name}. Its key was not tried."
     if chosen:
         problem = f"Client() and `iflow-sync chat` would use {chosen.name}, which does not connect."
     else:
