@@ -133,10 +133,15 @@ def _call(call: ToolCallMessage | ToolResultMessage) -> Json:
 
 
 def _result(result: ToolResultMessage) -> Json:
-    blocks = [part for part in result.content if isinstance(part, dict)]
-    diffs = list(map(_plain, result.diffs))
-    details = _known(input=result.input, diffs=diffs or None, blocks=blocks or None)
-    return _call(result) | {"content": result.text} | details
+    is_plain = result.content in ((), (result.text,))
+    blocks = None if is_plain else list(map(_block, result.content))
+    return _call(result) | _known(content=result.text, input=result.input, blocks=blocks)
+
+
+def _block(part: str | Diff | Json) -> Json:
+    if isinstance(part, Diff):
+        return {"type": "diff", **_plain(part)}
+    return {"type": "text", "text": part} if isinstance(part, str) else part
 
 
 def _request(request: PermissionRequest) -> Json:
@@ -216,7 +221,8 @@ class Decoder:
 def permission_request(data: Json, agent: AgentInfo | None = None) -> PermissionRequest:
     name, paths = _typed(str, data["name"]), tuple(map(str, data.get("paths") or ()))
     asked = str(data["id"]), name, _kind(data), str(data.get("title") or name), _input(data)
-    return PermissionRequest(*asked, paths, _diffs(data), agent_info=agent)
+    diffs = tuple(map(_diff, data.get("diffs") or ()))
+    return PermissionRequest(*asked, paths, diffs, agent_info=agent)
 
 
 def usage(data: Json) -> Usage | None:
@@ -316,20 +322,20 @@ def _input(data: Json) -> Json:
 
 
 def _content(data: Json) -> ToolContent:
-    content = data.get("content")
-    parts = content if isinstance(content, list) else [content] if content else []
-    return (*map(_part, parts), *_diffs(data), *map(_part, data.get("blocks") or ()))
+    content = data.get("blocks") or data.get("content") or []
+    return tuple(map(_part, content if isinstance(content, list) else [content]))
 
 
-def _part(part: Any) -> str | Json:
-    if isinstance(part, dict):
-        return _typed(str, part["text"]) if part.get("type") == "text" else part
-    return str(part)
+def _part(part: Any) -> str | Diff | Json:
+    if not isinstance(part, dict):
+        return str(part)
+    if part.get("type") == "diff":
+        return _diff(part)
+    return _typed(str, part["text"]) if part.get("type") == "text" else part
 
 
-def _diffs(data: Json) -> tuple[Diff, ...]:
-    diffs = data.get("diffs") or ()
-    return tuple(Diff(diff["path"], diff.get("old_text"), diff["new_text"]) for diff in diffs)
+def _diff(diff: Json) -> Diff:
+    return Diff(diff["path"], diff.get("old_text"), diff["new_text"])
 
 
 def _value(kind: Callable[..., _T], data: Json) -> _T:

@@ -27,7 +27,6 @@ from .http_adapter import Adapter
 from .http_errors import CHECK_PROTOCOL, network_error, status_error
 
 _T = TypeVar("_T")
-_Params = Mapping[str, str] | None
 
 _EVENT_STREAM = "text/event-stream"
 _READ_SIZE = 1 << 16
@@ -111,13 +110,7 @@ class Http:
 
     @contextmanager
     def open(
-        self,
-        method: str,
-        path: str = "",
-        body: Any = None,
-        *,
-        params: _Params = None,
-        stream: bool = False,
+        self, method: str, path: str = "", body: Any = None, *, stream: bool = False
     ) -> Iterator[Answer]:
         """Send a request, and block until the headers of a 2xx answer or an `abort`.
 
@@ -131,9 +124,9 @@ class Http:
             headers["Content-Type"], body = "application/json", _json.dumps(body)
         for _ in range(_MOST_REDIRECTS):
             what = f"{method} {public_url(url)}"
-            request = requests.Request(
-                method, url, {**headers, **self._headers}, None, body, params
-            )
+            request = requests.Request(method, url, {**headers, **self._headers}, data=body)
+            if "authorization" in map(str.lower, self._headers):
+                request.auth = lambda prepared: prepared  # or a login in the URL would replace it
             with self._exchange(what, request) as response:
                 answer = Answer(what, response, self._max_size)
                 if response.status_code < 300:
@@ -141,12 +134,12 @@ class Http:
                     return
                 if not response.is_redirect:
                     raise status_error(what, response.status_code, response.headers, _head(answer))
-                url, params = _redirect(what, method, url, response), None
+                url = _redirect(what, method, url, response)
         raise AgentConnectionError(f"{what} redirects again and again. Check url=.")
 
-    def json(self, method: str, path: str = "", body: Any = None, *, params: _Params = None) -> Any:
+    def json(self, method: str, path: str = "", body: Any = None) -> Any:
         """A request's JSON answer. It has no time limit: see `within`."""
-        with self.open(method, path, body, params=params) as answer:
+        with self.open(method, path, body) as answer:
             return answer.json()
 
     def within(self, deadline: Deadline, phase: str, work: Callable[[Http], _T]) -> _T:

@@ -42,7 +42,7 @@ class Session(HttpBackend):
         self.has_queued_prompt = False
         """A prompt failed midway, and the server would run it again before the next one."""
         self._exchange: Exchange | None = None
-        self._knows_limits = options.session_id is None
+        self._is_resumed = options.session_id is not None  # so its past is unknown
         self._is_discarded = False
         fixed = [*self._limits(), *sorted(f"{name}=" for name in _PROMPTS & options.given)]
         if options.session_id is not None and fixed:
@@ -86,6 +86,7 @@ class Session(HttpBackend):
                 return
             self.snapshot = Snapshot(self.call(deadline, "GET", self.path))
             self.records += self.snapshot.records()
+        self.has_queued_prompt = self._is_resumed and self.snapshot.is_unanswered
         if (title := self.options.session_name) is not None:
             self.call(deadline, "PATCH", self.path, {"title": title})
 
@@ -114,7 +115,7 @@ class Session(HttpBackend):
             if limits := self._limits():
                 way_on = f"Make a new Client, since fork() would lose {', '.join(limits)}."
             raise AgentError(
-                f"An earlier prompt failed, and Recursive would run it again first. {way_on}"
+                f"An earlier prompt got no answer, and Recursive may run it again first. {way_on}"
             )
 
     def _await_last_step(self, deadline: Deadline) -> None:
@@ -156,7 +157,7 @@ class Session(HttpBackend):
                 f"Recursive's copy of a conversation would lose {', '.join(limits)}. "
                 "Make a new Client with the same options."
             )
-        if not self._knows_limits:
+        if self._is_resumed:
             options.log.warning(
                 "The fork has the server's own step limit and permissions, "
                 "whatever the resumed conversation was created with."
@@ -166,7 +167,7 @@ class Session(HttpBackend):
             copy_id = self._new_id(deadline, f"{self.path}/fork")
         given = options.given - _PROMPTS  # the copied transcript holds them
         copy = Session(evolve(options, session_id=copy_id, url=self.http.url, given=given))
-        copy._knows_limits, copy.gate.mode = True, self.gate.mode
+        copy._is_resumed, copy.gate.mode = False, self.gate.mode
         return copy
 
     def discard(self) -> None:

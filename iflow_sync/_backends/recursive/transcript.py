@@ -46,6 +46,11 @@ class Snapshot:
         self.plan = tuple(PlanEntry(t["content"], t["status"]) for t in detail.get("todos") or ())
         self.tokens = detail.get("prompt_tokens"), detail.get("completion_tokens")
 
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it ends with a prompt, as it does after a failed turn."""
+        return bool(self.messages) and self.messages[-1]["role"] == "user"
+
     def start_of(self, text: str) -> int | None:
         """Where the latest prompt with this text stands, unless compaction took it."""
         for index in reversed(range(len(self.messages))):
