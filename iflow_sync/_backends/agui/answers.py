@@ -21,19 +21,12 @@ if TYPE_CHECKING:
 
 
 class Answers:
-    def __init__(
-        self,
-        thread: Thread,
-        turn: Turn,
-        translator: Translator,
-        interrupts: list[Interrupt],
-        outcome: Json,
-    ) -> None:
+    def __init__(self, thread: Thread, turn: Turn, translator: Translator, outcome: Json) -> None:
         self._thread, self._turn, self._translator = thread, turn, translator
-        self._reports, self._interrupts = translator.tools, interrupts
+        self._reports, self._interrupts = translator.tools, thread.interrupts
         self._arrived: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._calls = self._pending(set(map(str, outcome.get("pendingToolCallIds", ()))))
-        self.are_needed = bool(interrupts or self._calls)
+        self.are_needed = bool(self._interrupts or self._calls)
 
     def _pending(self, named: set[str]) -> list[Call]:
         paused = {interrupt.call_id for interrupt in self._interrupts}
@@ -54,9 +47,16 @@ class Answers:
             self._ask(interrupt)
         for _ in range(len(self._calls) + len(self._interrupts)):
             self._arrived.get()()
-        if self._calls and not self._interrupts:
-            for call in self._thread.messages.unanswered():
-                call.give_up()
+
+    def refused(self) -> set[tuple[str, ...]]:
+        """What each interrupt that got a no, or no answer, asked for."""
+        calls = self._thread.messages.calls
+        return {
+            (interrupt.text, call.name, call.arguments) if call else (interrupt.text,)
+            for interrupt in self._interrupts
+            if interrupt.is_denied or not interrupt.is_answered
+            for call in [calls.get(interrupt.call_id or "")]
+        }
 
     def _then(self, action: Callable[[Any], None]) -> Callable[[Any], None]:
         """Answers come on any thread, and are acted on by the one that collects them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from ... import _json
@@ -17,7 +18,7 @@ from ..._turn import Turn
 from ..http import Outcome, show_frame
 from . import events
 from .answers import Answers
-from .interrupts import Interrupt, cancelled
+from .interrupts import Interrupt
 from .reader import Reader, Run
 from .translator import Translator
 
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
     from .thread import Thread
 
 _MOST_RUNS = 100
+_MOST_REPEATS = 3
+"""How often a server may ask again for the very thing that it was refused."""
 _LINGER = 2.0
 """Seconds to wait for a late `RUN_ERROR`, if the server leaves the stream open after a run."""
-_REFUSALS = (400, 404, 409, 410, 422)
+_BAD_REQUEST = (400, 404, 409, 410, 422)
 
 
 class Exchange:
@@ -36,6 +39,7 @@ class Exchange:
         self._history = thread.messages
         self._translator = self._translator_for(turn)
         self._prompt_id = ""
+        self._refusals: Counter[tuple[str, ...]] = Counter()
 
     def carry(self, message: Json) -> Outcome:
         """Send a user's message. However this ends, the history is fit for the next."""
@@ -46,11 +50,8 @@ class Exchange:
             outcome = self._converse()
             return outcome
         finally:
-            thread = self._thread
-            # What was allowed for this prompt must not run with the next.
-            thread.resume = [cancelled(entry["interruptId"]) for entry in thread.resume]
-            for call in self._history.unanswered():
-                call.give_up()
+            for interrupt in self._thread.interrupts:
+                interrupt.cancel()  # what was allowed for this prompt must not run with the next
             if outcome is None or outcome[0] != StopReason.END_TURN:
                 self._history.withdraw(text)
 
@@ -65,20 +66,21 @@ class Exchange:
                 return StopReason.CANCELLED, "cancelled"
             if outcome["type"] == "error":  # not in 1.0, but no success either
                 raise classify(str(outcome.get("message", "the run failed")), data=outcome)
-            interrupts = [
+            thread.interrupts = [
                 Interrupt(events.INTERRUPT.check(wire)) for wire in outcome.get("interrupts", ())
             ]
-            if outcome["type"] == "interrupt" and not interrupts:
+            if outcome["type"] == "interrupt" and not thread.interrupts:
                 raise events.violation("a run was interrupted, with no interrupt to answer")
-            thread.resume = [interrupt.entry for interrupt in interrupts]
-            answers = Answers(thread, turn, self._translator, interrupts, outcome)
+            answers = Answers(thread, turn, self._translator, outcome)
             if not answers.are_needed:
                 return StopReason.END_TURN, outcome["type"]
             if (turn.model_calls or 0) >= (turn.options.max_turns or _MOST_RUNS):
                 return StopReason.MAX_TURN_REQUESTS, outcome["type"]
             answers.collect()
             self._http.check()
-            thread.resume = [interrupt.entry for interrupt in interrupts]
+            self._refusals.update(answers.refused())
+            if any(self._refusals[asked] > _MOST_REPEATS for asked in answers.refused()):
+                return StopReason.DENIED, outcome["type"]
 
     def _run(self) -> Json:
         """Post the thread, read the response, and return the run's last event."""
@@ -90,12 +92,12 @@ class Exchange:
                 self._http.branch() as http,
                 http.open("POST", body=thread.run_input(), stream=True) as answer,
             ):
-                thread.resume = []
+                thread.interrupts = []
                 self._read(answer, reader, http)
         except IFlowError as error:
             # A server that has forgotten its interrupts would refuse every later prompt.
-            if error.code in _REFUSALS and all("payload" not in e for e in thread.resume):
-                thread.resume = []
+            if error.code in _BAD_REQUEST and not any(i.is_answered for i in thread.interrupts):
+                thread.interrupts = []
             raise
         if reader.last is None:
             raise AgentConnectionError(

@@ -13,10 +13,6 @@ _APPROVAL_REASONS = ("tool_call", "approval", "confirmation")
 _WORDS = {"yes": True, "y": True, "no": False, "n": False}
 
 
-def cancelled(interrupt_id: str) -> Json:
-    return {"interruptId": interrupt_id, "status": "cancelled"}
-
-
 class Interrupt:
     """Its `entry` is the answer for the next run's `resume`: cancelled, until one is given."""
 
@@ -33,6 +29,7 @@ class Interrupt:
             for name, schema in _object(self._schema.get("properties")).items()
         }
         self._payloads: list[Any] = []
+        self.is_denied = False
 
     @property
     def is_approval(self) -> bool:
@@ -53,12 +50,20 @@ class Interrupt:
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc) <= datetime.now(timezone.utc)
 
     @property
+    def is_answered(self) -> bool:
+        return bool(self._payloads) and not self.is_expired
+
+    @property
     def entry(self) -> Json:
-        if not self._payloads or self.is_expired:
-            return cancelled(self.id)
+        if not self.is_answered:
+            return {"interruptId": self.id, "status": "cancelled"}
         return {"interruptId": self.id, "status": "resolved", "payload": self._payloads[0]}
 
+    def cancel(self) -> None:
+        self._payloads = []
+
     def decide(self, allowed: bool) -> None:
+        self.is_denied = not allowed
         self._payloads = [
             allowed if self._schema.get("type") == "boolean" else {"approved": allowed}
         ]

@@ -17,6 +17,7 @@ from ..http import HttpBackend, Outcome, prompt_text
 from .events import media_part
 from .exchange import Exchange
 from .history import History, new_id
+from .interrupts import Interrupt
 from .replay import RunIds
 from .state import State
 
@@ -41,8 +42,8 @@ class Thread(HttpBackend):
         self.state = {} if options.state is None else options.state
         self.messages = History()
         self.runs = RunIds(is_resumed=options.session_id is not None)
-        self.resume: list[Json] = []
-        """The answers to the interrupts that the server is waiting on."""
+        self.interrupts: list[Interrupt] = []
+        """Those that the server is waiting on. The next run answers them all."""
 
     @property
     def state(self) -> Any:
@@ -63,6 +64,10 @@ class Thread(HttpBackend):
 
     def run_input(self) -> Json:
         """The body of the next run."""
+        paused = {interrupt.call_id for interrupt in self.interrupts}
+        for call in self.messages.unanswered():
+            if call.id not in paused:  # the server gives those their results
+                call.give_up()
         options, messages = self.options, self.messages.messages()
         if system := "\n\n".join(
             filter(None, [options.system_prompt, options.append_system_prompt])
@@ -87,7 +92,8 @@ class Thread(HttpBackend):
             "context": [],
             "forwardedProps": {},
         }
-        return {**body, "resume": self.resume} if self.resume else body
+        resume = [interrupt.entry for interrupt in self.interrupts]
+        return {**body, "resume": resume} if resume else body
 
     def fork(self, deadline: Deadline) -> Backend:
         if self.options.session_id is not None:
