@@ -1,6 +1,7 @@
 """What is particular to the real iFlow. These run only where `iflow` is on PATH."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -108,3 +109,30 @@ def test_a_proxy_does_not_come_between_it_and_loopback(rig):
         with Client(**rig.options, tools=[add], idle_timeout=20) as client:
             assert client.chat("Add") == "Five."
     assert "5" in rig.model.requests[-1].results[-1]
+
+
+def test_one_given_as_a_command_line_is_recognised_and_gated(rig):
+    """It has no `--stream` and no relay, and would write unasked."""
+    options = {name: rig.options[name] for name in ("cwd", "env", "inherit_env")}
+    options["env"].update(
+        IFLOW_SELECTED_AUTH_TYPE="openai-compatible",
+        IFLOW_BASE_URL=rig.options["base_url"],
+        IFLOW_API_KEY=rig.options["api_key"],
+    )
+    put(rig.home / ".iflow/settings.json", {"cna": "none"})  # or it would fetch a cookie
+    rig.model.script(rig.write("src/a.txt", "x"), rig.shell("touch b.txt"), "Done.")
+    command = ["iflow", "--experimental-acp", "--no-telemetry"]
+    options["env"]["DISABLE_SEND_PV"] = "1"
+    reply = query("Go", agent=command, **options, permission_mode="auto_edit")
+    assert files_in(rig.workspace) == ["src", "src/a.txt"]
+    assert [request.input for request in reply.denied] == [{"command": "touch b.txt"}]
+    assert "task" not in rig.model.requests[0].tools
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The wrapper is a shell script.")
+def test_a_wrapper_script_is_run_as_it_is(rig):
+    put(wrapper := rig.home / "bin/iflow", f'#!/bin/sh\nexec "{shutil.which("iflow")}" "$@"\n')
+    wrapper.chmod(0o755)
+    rig.options["env"]["PATH"] = f"{wrapper.parent}:{rig.options['env']['PATH']}"
+    assert query("Go", **rig.options).usage is not None
+    assert f"Working directory: {rig.workspace}" in rig.model.requests[0].system
