@@ -2,6 +2,8 @@
 
 __version__ = "0.1.0"
 
+from typing import Any
+
 from ._agents.remote import SSH, Docker
 from ._client import Client, close_idle_agents, query
 from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
@@ -107,3 +109,10 @@ __all__ = [
     "to_dict",
     "tool",
 ]
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """What `%load_ext iflow_sync` calls."""
+    from . import notebook
+
+    notebook.load_ipython_extension(ipython)

@@ -157,16 +157,11 @@ class Conversation:
 
     def await_settling(self, deadline: Deadline | None) -> None:
         """Wait until the other end has finished with the last turn."""
-        turn = self.turn
-
-        def attempt(seconds: float) -> bool:
-            if deadline and not deadline.remaining():
-                raise deadline.error("previous turn")
-            seconds = min(seconds, deadline.remaining()) if deadline else seconds
-            return turn is None or turn.settled.wait(seconds)
-
-        if turn is not None and not (turn.settled.is_set() and attempt(0)):
-            turn.wait_for(attempt)
+        turn, deadline = self.turn, deadline or Deadline(None, "")
+        while turn and not turn.settled.is_set() and deadline.remaining():
+            turn.settled.wait(min(turn.patience(), deadline.remaining()))
+        if turn and not deadline.remaining():
+            raise deadline.error("previous turn")
         self.check_usable()
 
     def abort(self) -> None:

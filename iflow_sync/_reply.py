@@ -35,6 +35,11 @@ class Reply(str):
         vars(reply).update({"final": text, **facts})
         return reply
 
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:
+        from .notebook import mimebundle
+
+        return mimebundle(self)
+
     @property
     def text(self) -> str:
         return str(self)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ._callbacks import Callbacks, Job
 from ._conversation import Conversation
-from ._deadline import SLICE, Deadline
+from ._deadline import Deadline
 from ._errors import IFlowError, IncompleteReplyError, fresh
 from ._messages import (
     AssistantMessage,
@@ -19,10 +19,14 @@ from ._messages import (
     TaskFinishMessage,
     ToolCallMessage,
     ToolResultMessage,
+    UnknownMessage,
     UsageMessage,
 )
 from ._reply import Reply
 from ._turn import Turn
+
+_LONGEST_BATCH = 1000
+_PAUSE = UnknownMessage(None)  # for `batches`: nothing more is ready, or user code is next
 
 
 class Cursor:
@@ -36,27 +40,43 @@ class Cursor:
         self._conversation = conversation
         self._callbacks = callbacks
         self._backlog: deque[Message] = deque()  # delivered to callbacks, but not yet yielded
+        self._job: Job | None = None  # taken from the queue, but not yet run
         self._tools_seen: set[str] = set()
-        self._handover = (
-            threading.Lock()
-        )  # held while another caller reads the turn into the backlog
+        self._handover = threading.Lock()  # held while the turn is read into the backlog
         self._ending = threading.Lock()
 
-    def messages(self) -> Generator[Message, None, None]:
+    def messages(self, interval: float | None = None) -> Generator[Message, None, None]:
         self._conversation.check_not_inherited()
         self._conversation.check_not_in_callback()
         with self._handover:
             self.thread, self.is_begun = threading.current_thread(), True
-        if not self.is_done or self._backlog:
-            yield from self._read(self._backlog)
-            while self._backlog:
-                message = self._backlog.popleft()
-                self.is_done = not self._backlog
-                yield message
+        if not self.is_done:
+            yield from self._take_backlog()
+            yield from self._read(interval)
+            yield from self._take_backlog()
         self.is_done = True
-        reply = self.turn.reply
-        if reply is not None and reply.error and not isinstance(reply.error, IncompleteReplyError):
-            raise failure(reply, reply.error)
+        if (reply := self.turn.reply) is not None and (error := _fault(reply)):
+            raise error
+
+    def batches(self, interval: float) -> Generator[list[Message], None, None]:
+        batch: list[Message] = []
+        quiet = Deadline(interval, "")
+        try:
+            for message in self.messages(interval):
+                if message is not _PAUSE:
+                    batch.append(message)
+                    if len(batch) < _LONGEST_BATCH:
+                        continue
+                if batch or not quiet.remaining():
+                    quiet = Deadline(interval, "")
+                    ready, batch = batch, []
+                    yield ready
+        except Exception:
+            if batch:
+                yield batch
+            raise
+        if batch:
+            yield batch
 
     def wait(self) -> Reply:
         deque(self.messages(), maxlen=0)
@@ -67,89 +87,84 @@ class Cursor:
         if not self._conversation.is_inherited:
             self.turn.cancel()
 
+    @property
+    def is_mine(self) -> bool:
+        return self.thread is threading.current_thread() or not self.thread.is_alive()
+
     def set_aside(self, deadline: Deadline | None) -> None:
         """Read the turn to its end, to make way for the next, unless another thread is going to.
 
         Its messages stay readable.
         """
+        turn = self.turn
         with self._handover:
-            if not self.is_done and self.is_mine:
-                self._drain(deadline)
+            if self.is_done or not self.is_mine:
+                return
+            if self.is_begun:
+                turn.cancel()
+            elif deadline:
+                turn.limit(deadline)
+            for message in self._read(None):
+                self._backlog.append(message)
+        if not self.is_begun and turn.reply is not None and turn.reply.error:
+            turn.options.log.warning("A turn that nobody read failed: %s", turn.reply.error)
 
-    @property
-    def is_mine(self) -> bool:
-        return self.thread is threading.current_thread() or not self.thread.is_alive()
+    def _take_backlog(self) -> Iterator[Message]:
+        while self._backlog:
+            yield self._backlog.popleft()
 
-    def _drain(self, deadline: Deadline | None) -> None:
-        if self.is_begun:
-            self.turn.cancel()
-        messages: deque[Message] = deque()
-        try:
-            if deadline:
-                self.turn.limit(deadline)
-            messages.extend(self._read(deque()))
-        finally:
-            self._backlog.extendleft(reversed(messages))
-        if not self.is_begun and self.turn.reply is not None and self.turn.reply.error:
-            self.turn.options.log.warning(
-                "A turn that nobody read failed: %s", self.turn.reply.error
-            )
-
-    def _read(self, backlog: deque[Message]) -> Iterator[Message]:
+    def _read(self, interval: float | None) -> Iterator[Message]:
         """Yield messages until the turn ends, and leave its closing ones in the backlog."""
-        turn, get = self.turn, self.turn.queue.get
-        patience = min(SLICE, turn.options.idle_timeout or SLICE)
+        turn, take = self.turn, self.turn.queue.get_nowait
         is_plain = None if self._callbacks.on_message or turn.hooks else AssistantMessage
-        item: Any
+        may_wait = interval is None
+        item: Any = None
         while True:
-            if backlog:
-                yield backlog.popleft()
-                continue
             try:
+                if self._job is not None:
+                    job, self._job = self._job, None
+                    self._run(job, self._callbacks)
                 try:
-                    item, size = get(True, patience)
+                    item, size = take()
                 except Empty:
-                    item, size = self._await_item()
+                    item, size = self._wait(interval) if may_wait or item is _PAUSE else (_PAUSE, 0)
                 turn.bytes_taken += size
-                if type(item) is not is_plain:
+                if type(item) is not is_plain and item is not _PAUSE:
                     if item is None:
                         turn.queue.put((None, 0))  # for whoever reads next
                         self._close_out()
                         return
-                    if not isinstance(item, Message):
-                        self._run(item, self._callbacks)
-                        continue
-                    self._deliver(item)
+                    if isinstance(item, Message):
+                        self._deliver(item)
+                    else:
+                        self._job, item = item, _PAUSE
+                        if may_wait:
+                            continue
             except BaseException:  # Ctrl-C, or an exception in user code
                 self.cancel()
                 raise
             yield item
 
-    def _await_item(self) -> tuple[Message | Job | None, int]:
-        taken: list[tuple[Message | Job | None, int]] = []
-
-        def attempt(seconds: float) -> bool:
+    def _wait(self, interval: float | None) -> tuple[Message | Job | None, int]:
+        turn, limit = self.turn, Deadline(interval, "")
+        while True:
             self._conversation.check_not_inherited()
-            has_ended = self.turn.reply is not None
+            has_ended = turn.reply is not None
             try:
-                taken.append(self.turn.queue.get(True, seconds))
+                return turn.queue.get(True, min(turn.patience(), limit.remaining()))
             except Empty:
                 if has_ended:  # a Ctrl-C took the end mark
-                    taken.append((None, 0))
-            return bool(taken)
-
-        self.turn.wait_for(attempt)
-        return taken[0]
+                    return None, 0
+                if not limit.remaining():
+                    return _PAUSE, 0
 
     def _close_out(self) -> None:
         reply = self.turn.reply
         if reply is None or not self._ending.acquire(blocking=False):
             return
         closing: list[Message] = [] if reply.usage is None else [UsageMessage(reply.usage)]
-        if reply.error and not isinstance(reply.error, IncompleteReplyError):
-            closing.append(ErrorMessage(failure(reply, reply.error)))
-        else:
-            closing.append(TaskFinishMessage(reply.stop_reason))
+        error = _fault(reply)
+        closing.append(ErrorMessage(error) if error else TaskFinishMessage(reply.stop_reason))
         self._backlog.extend(closing)
         for message in closing:
             self._deliver(message)
@@ -182,6 +197,12 @@ class Cursor:
                 in_callback.discard(thread)
 
 
+def _fault(reply: Reply) -> IFlowError | None:
+    """The error that even `wait()` raises. An incomplete reply has none."""
+    error = reply.error
+    return failure(reply, error) if error and not isinstance(error, IncompleteReplyError) else None
+
+
 def failure(reply: Reply, error: IFlowError) -> IFlowError:
     """The error to raise for a reply that failed."""
     raised = fresh(error)
@@ -204,6 +225,15 @@ class Run:
 
     def __iter__(self) -> Generator[Message, None, None]:
         yield from self._cursor.messages()
+
+    def batches(self, interval: float) -> Generator[list[Message], None, None]:
+        """Yield lists of the messages that are ready, with no added delay.
+
+        After `interval` seconds of silence the list is empty, which is the moment for a heartbeat.
+        """
+        if not interval > 0:
+            raise ValueError(f"The interval is more than 0 seconds, not {interval!r}.")
+        yield from self._cursor.batches(interval)
 
     def wait(self) -> Reply:
         """Read the rest of the turn. A failure raises; an incomplete reply has `ok` false."""

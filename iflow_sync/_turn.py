@@ -4,7 +4,7 @@ A turn stops in two ways. It *ends* when its `reply` is fixed and the reader is 
 when the other end has stopped working on it, so that the next prompt may go. They usually happen
 together, but a time-out ends a turn at once and leaves it to settle a little later.
 
-No method runs user code and only `wait_for` blocks, so any thread can call the others.
+No method here blocks or runs user code, so each can be called from any thread.
 """
 
 from __future__ import annotations
@@ -96,6 +96,8 @@ class Turn(Record):
         self._spent = spent
         self._review = review
         self._reviewed: tuple[str, str | None] = StopReason.END_TURN, None
+        self._signs_seen = -1
+        self._idle = Deadline(None, "")
         self._began = time.monotonic()
         self._lock = threading.RLock()
         self._agent_is_working = False
@@ -321,18 +323,16 @@ class Turn(Record):
             self._timers.clear()
             self._review = None
 
-    def wait_for(self, attempt: Callable[[float], bool]) -> None:
-        """Repeat a bounded wait until it succeeds; abort the turn if the agent stays silent."""
-        idle, seen = Deadline(None, ""), None
-        while True:
-            signs = self.pulse + self.bytes_put
-            if signs != seen or self.is_paused:
-                idle, seen = Deadline(self.options.idle_timeout, "idle_timeout"), signs
-            elif not idle.remaining():
-                self.abort(idle.error("idle"))
-                seen = None
-            if attempt(min(SLICE, idle.remaining())):
-                return
+    def patience(self) -> float:
+        """How long a waiter may block before asking again. Aborts a turn that has gone silent."""
+        signs = self.pulse + self.bytes_put
+        if signs != self._signs_seen or self.is_paused:
+            self._signs_seen = signs
+            self._idle = Deadline(self.options.idle_timeout, "idle_timeout")
+        elif not self._idle.remaining():
+            self._signs_seen = -1
+            self.abort(self._idle.error("idle"))
+        return min(SLICE, self._idle.remaining())
 
     # The rest is private.
 

@@ -257,3 +257,23 @@ def test_it_works_inside_a_running_event_loop(stage):
 def test_messages_cannot_be_changed():
     with pytest.raises(AttributeError):
         AssistantMessage("a").text = "b"
+
+
+def test_batches_hold_every_message_and_are_empty_during_a_silence(stage):
+    shown = []
+    stage.script([Text("a", repeat=3000), ToolCall("t", {"a": 1}, ask=True), Hang()])
+    client = stage.client(on_permission_request=lambda request: len(shown) == 3001)
+    run = client.send("Go")
+    for batch in run.batches(0.02):
+        shown += batch
+        if not batch and len(shown) == 3002:
+            run.cancel()
+    assert (run.wait(), run.wait().denied, shown[-1].stop_reason) == ("a" * 3000, (), "cancelled")
+
+
+def test_batches_keep_the_idle_deadline_and_yield_the_error(stage):
+    shown = []
+    with pytest.raises(TimeoutError):
+        for batch in stage.script(Hang()).client(idle_timeout=0.2).send("Go").batches(0.01):
+            shown += batch
+    assert [message.type for message in shown] == ["error"]

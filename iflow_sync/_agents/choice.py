@@ -68,8 +68,7 @@ def _port_to_start_on(url: str, options: Options) -> int | None:
 def _profile(options: Options, needs_port: bool) -> Profile:
     agent = options.agent
     if agent is None and (chosen := os.environ.get("IFLOW_SYNC_AGENT", "").strip()):
-        words = shlex.split(chosen, posix=os.name != "nt")
-        agent = chosen if len(words) == 1 and os.sep not in chosen else tuple(words)
+        agent = name_or_command(chosen)
     if options.api_key and not (options.agent or options.url or options.base_url):
         if agent not in (None, NAMES[0], "demo"):
             raise UnsupportedOptionError(
@@ -88,6 +87,12 @@ def _profile(options: Options, needs_port: bool) -> Profile:
     if options.remote is not None:
         raise UnsupportedOptionError("remote= needs agent=, to say which agent to start there.")
     return _detect(options, needs_port)
+
+
+def name_or_command(text: str) -> str | tuple[str, ...]:
+    """An agent as it is written in a variable or a flag."""
+    words = shlex.split(text, posix=os.name != "nt")
+    return text if len(words) == 1 and os.sep not in text else tuple(words)
 
 
 def _detect(options: Options, needs_port: bool) -> Profile:

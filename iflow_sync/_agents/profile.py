@@ -321,7 +321,7 @@ class Profile:
         return False
 
     def count_update(self, update: Json, turn: Turn) -> None:
-        """Count the usage that rides on an empty text chunk."""
+        """Count what a `usage_update` or an empty text chunk says of a model call."""
 
     def usage_in_result(self, result: Json) -> Usage | None:
         return usage_from(result.get("usage"))

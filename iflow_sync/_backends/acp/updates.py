@@ -102,6 +102,8 @@ class Translator:
             record.emit(UserMessage(_text(update), agent_info=sub_agent), size)
         elif kind == "usage_update":
             self._count_cost(update.get("cost") or {})
+            if isinstance(record, Turn):
+                self._profile.count_update(update, record)
         elif kind == "current_mode_update":
             self._on_mode(update["currentModeId"])
         elif kind not in _HOUSEKEEPING:
