@@ -5,6 +5,7 @@ __version__ = "0.1.0"
 from typing import Any
 
 from ._agents.remote import SSH, Docker
+from ._batch.job import Job
 from ._client import Client, close_idle_agents, query
 from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
 from ._enums import (
@@ -72,6 +73,7 @@ __all__ = [
     "HookEventType",
     "IFlowError",
     "IncompleteReplyError",
+    "Job",
     "MCPServerConfig",
     "Message",
     "MessageType",

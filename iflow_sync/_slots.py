@@ -28,8 +28,12 @@ class Slots:
         self._lock = threading.RLock()  # a finalizer may leave the line at any moment
         self._line: dict[threading.Event, None] = {}
 
-    def take(self, timeout: float | None) -> Callable[[], None]:
-        """Wait for a slot, and return the function that gives it back."""
+    def take(
+        self,
+        timeout: float | None,
+        wait: Callable[[threading.Event, float], bool] = threading.Event.wait,
+    ) -> Callable[[], None]:
+        """Wait for a slot with repeated calls of `wait`, and return what gives it back."""
         place = threading.Event()
 
         def leave() -> None:
@@ -41,7 +45,7 @@ class Slots:
             with self._lock:
                 self._line[place] = None
                 self._admit()
-            Deadline(timeout, "wait_timeout").wait(place.wait, "pool")
+            Deadline(timeout, "wait_timeout").wait(lambda seconds: wait(place, seconds), "pool")
             if self._is_closed:
                 raise AgentConnectionError("The pool is closed.")
         except AgentTimeoutError:

@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from .. import __version__
 from .._errors import IFlowError
-from . import chat, doctor
+from . import batch, chat, doctor
 from .failures import CLOSED_PIPE, INTERRUPTED, USAGE, exit_code, explain
 from .screen import Screen, one_line
 
-COMMANDS = (chat, doctor)
+COMMANDS = (chat, batch, doctor)
 """Each module has `SUMMARY`, `add_arguments(parser)` and `run(arguments, screen) -> exit code`.
 
 All are imported for every run, so a module imports what is heavy inside `run`.

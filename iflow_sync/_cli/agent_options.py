@@ -5,18 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shlex
 from typing import Any, NoReturn
 
 from .._agents import DEMO, NAMES
+from .._agents.choice import name_or_command
 from .._agents.remote import SSH
 from .._enums import PermissionMode
 from .._options import PROTOCOLS
-
-
-def _agent(text: str) -> str | list[str]:
-    words = shlex.split(text, posix=os.name != "nt")
-    return text if len(words) == 1 and os.sep not in text else words
 
 
 def _names(text: str) -> list[str]:
@@ -49,7 +44,7 @@ _AGENTS = ", ".join((*NAMES, DEMO))
 
 # Each `dest` is an option of `Client`.
 _FLAGS = (
-    _flag("--agent", "NAME", f"{_AGENTS}, or a quoted command line", type=_agent),
+    _flag("--agent", "NAME", f"{_AGENTS}, or a quoted command line", type=name_or_command),
     _flag("--url", "URL", "a running agent"),
     _flag("--protocol", "NAME", f"what --url speaks: {', '.join(PROTOCOLS)}", choices=PROTOCOLS),
     _flag(
