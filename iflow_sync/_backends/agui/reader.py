@@ -16,7 +16,6 @@ from .order import Order
 from .replay import RunIds
 from .translator import Translator, Voice
 
-_ASIDES = ("timestamp", "rawEvent")
 Run = list[tuple[Json, int]]
 
 
@@ -59,7 +58,11 @@ class Reader:
             if repeat and type(delta := event.get("delta")) is str and delta:
                 pattern, pieces, voice = repeat
                 pattern["delta"] = delta
-                if event == pattern or _differs_only_in_asides(event, pattern):
+                if "timestamp" in event:
+                    pattern["timestamp"] = event["timestamp"]
+                if "rawEvent" in event:
+                    pattern["rawEvent"] = event["rawEvent"]
+                if event == pattern:
                     pieces.append(delta)
                     voice(delta, len(data))
                     continue
@@ -137,10 +140,3 @@ class Reader:
                 )
                 self._turn.count(None if counts == Usage() else counts)
         self._translator.apply(event, size)
-
-
-def _differs_only_in_asides(event: Json, pattern: Json) -> bool:
-    for key in _ASIDES:
-        if key in event:
-            pattern[key] = event[key]
-    return event == pattern
