@@ -13,9 +13,10 @@ from .._config import MCPServerConfig, SubAgentConfig
 from .._enums import PermissionMode, StopReason, ToolKind
 from .._errors import IFlowError
 from .._gate import Gate
-from .._json import Json, loads
+from .._json import Json
 from .._options import Options
 from .._values import AgentInfo, Question, Usage
+from .mcp_names import plain
 from .profile import (
     AgentRequest,
     CallState,
@@ -28,6 +29,7 @@ from .profile import (
     works,
 )
 from .searches import searched_paths
+from .settings_files import hidden_tools, home_folder, named_tools, read_settings
 
 # The only tools that it gets. Others act unasked (worktrees, skills) or outlive the turn (cron).
 _KINDS = {
@@ -112,6 +114,7 @@ class Claude(Profile):
         env: dict[str, str | None] = {}
         if isinstance(stored, dict) and not (options.api_key or options.base_url):
             env = {name: str(stored[name]) for name in stored if name not in options.env}
+        env |= {_variable(key): str(self._stored[key]) for key in self._login_commands()}
         if options.api_key:
             env |= dict.fromkeys(_CREDENTIALS + _CLOUDS) | {"ANTHROPIC_API_KEY": options.api_key}
         if options.base_url:
@@ -127,14 +130,13 @@ class Claude(Profile):
         """The user's own settings, which Claude is kept from loading whole."""
         if not self.launched or self.options.remote is not None:
             return {}
-        env = self.options.environment
-        home = env.get("USERPROFILE" if os.name == "nt" else "HOME", "~")
-        folder = env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude")
-        try:
-            with open(os.path.expanduser(os.path.join(folder, "settings.json")), "rb") as file:
-                return dict(loads(file.read()))
-        except (OSError, ValueError, TypeError):
-            return {}
+        chosen = self.options.environment.get("CLAUDE_CONFIG_DIR")
+        folder = chosen or os.path.join(home_folder(self.options), ".claude")
+        return read_settings(os.path.join(folder, "settings.json"))
+
+    def _login_commands(self) -> list[str]:
+        is_given = self.options.api_key or self.options.base_url
+        return [key for key in _LOGIN_SETTINGS if key in self._stored and not is_given]
 
     def capacity(self) -> int:
         return 8  # each session has a process of its own below the adapter
@@ -170,9 +172,9 @@ class Claude(Profile):
         env = {_RETRIES: options.environment.get(_RETRIES, "2"), **_ENVIRONMENT}
         if options.max_tokens is not None:
             env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(options.max_tokens)
-        tools = _named(options.allowed_tools)
+        hidden = hidden_tools(options, _KINDS)
         if "on_question" not in options.callbacks:
-            tools = [name for name in tools if name != "AskUserQuestion"]
+            hidden.append("AskUserQuestion")
         budget = options.thinking_budget
         thinking = {"type": "enabled", "budgetTokens": budget} if budget else {"type": "disabled"}
         given = {
@@ -182,11 +184,8 @@ class Claude(Profile):
             "allowDangerouslySkipPermissions": False,
             "settings": self._settings(servers),
             "env": env,
-            "tools": tools,
-            "disallowedTools": [
-                *_named(options.disallowed_tools),
-                *(name for name in options.disallowed_tools if name.startswith("mcp__")),
-            ],
+            "tools": [name for name in _KINDS if name not in hidden],
+            "disallowedTools": hidden,
             "agents": {agent.agent_type: _definition(agent) for agent in options.agents},
             "forwardSubagentText": True,
             "model": options.model,
@@ -198,15 +197,16 @@ class Claude(Profile):
 
     def _settings(self, servers: list[MCPServerConfig]) -> Json:
         stored = self._stored
-        has_login = self.options.api_key or self.options.base_url
-        kept = ("skipWebFetchPreflight", *(() if has_login else _LOGIN_SETTINGS))
+        # The adapter puts these settings on a command line, and such a command may hold a key.
+        run = "%{}%" if os.name == "nt" else 'eval "${}"'
         # Left alone, it reads and runs commands that it takes for harmless without asking.
         asked = [name for name, kind in _KINDS.items() if kind not in _UNASKED]
-        asked += (f"mcp__{_plain(server.name)}" for server in servers)
+        asked += (f"mcp__{plain(server.name)}" for server in servers)
         rules = stored.get("permissions")
         denied = rules.get("deny") or [] if isinstance(rules, dict) else []
         return {
-            **{key: stored[key] for key in kept if key in stored},
+            **{key: run.format(_variable(key)) for key in self._login_commands()},
+            "skipWebFetchPreflight": stored.get("skipWebFetchPreflight") is True,
             "permissions": {"ask": asked, "deny": [*denied, "Agent(isolation:*)"]},
         }
 
@@ -248,7 +248,7 @@ class Claude(Profile):
         return super().paths(call) if call.kind in (ToolKind.READ, ToolKind.EDIT) else []
 
     def tool_names(self, server: str, tool: str) -> Collection[str]:
-        return (f"mcp__{_plain(server)}__{_plain(tool)}",)
+        return (f"mcp__{plain(server)}__{plain(tool)}",)
 
     def answer(self, request: AgentRequest) -> bool:
         if request.method != "elicitation/create":
@@ -289,19 +289,14 @@ class Claude(Profile):
         return next(cut, None) or super().failure(error)
 
 
-def _named(tools: Collection[str] | None) -> list[str]:
-    """The built-in tools that a list names, or all of them without a list."""
-    return [name for name, kind in _KINDS.items() if tools is None or {name, kind} & {*tools}]
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+def _variable(setting: str) -> str:
+    return f"IFLOW_SYNC_{setting.upper()}"
 
 
 def _definition(agent: SubAgentConfig) -> Json:
     definition: Json = {"description": agent.when_to_use, "prompt": agent.system_prompt}
-    if tools := agent.allowed_tools:
-        definition["tools"] = _named(tools) + [name for name in tools if name.startswith("mcp__")]
+    if agent.allowed_tools:
+        definition["tools"] = named_tools(agent.allowed_tools, _KINDS)
     return definition | ({"model": agent.model} if agent.model else {})
 
 

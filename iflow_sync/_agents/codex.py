@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
@@ -15,6 +14,7 @@ from .._enums import PermissionMode, ToolKind
 from .._json import Json
 from .._options import Options
 from .profile import CallState, Launch, Profile, Site, Support, enforced, works
+from .settings_files import home_folder
 
 _OURS = "iflow_sync"
 _KEY = "IFLOW_SYNC_MODEL_KEY"
@@ -100,9 +100,8 @@ class Codex(Profile):
     def _stored(self, pattern: str) -> Iterator[tuple[Path, str]]:
         """The user's own settings files."""
         if self.launched and self.options.remote is None:
-            env = self.options.environment
-            home = env.get("USERPROFILE" if os.name == "nt" else "HOME", "~")
-            for path in Path(env.get("CODEX_HOME") or f"{home}/.codex").expanduser().glob(pattern):
+            chosen = self.options.environment.get("CODEX_HOME")
+            for path in Path(chosen or f"{home_folder(self.options)}/.codex").glob(pattern):
                 with suppress(OSError):
                     yield path, path.read_text(encoding="utf-8", errors="replace")
 

@@ -6,7 +6,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from .._config import MCPServerConfig
 from .._enums import HookEventType, PermissionMode, ToolCallStatus, ToolKind
@@ -16,6 +17,7 @@ from .._json import Json
 from .._messages import PermissionRequest
 from .._options import Options
 from .._values import Usage
+from .mcp_names import plain
 from .profile import (
     AgentRequest,
     CallState,
@@ -29,6 +31,7 @@ from .profile import (
     works,
 )
 from .searches import searched_paths
+from .settings_files import hidden_tools, home_folder
 
 _OURS = "iflow_sync"  # names our provider and primary agent, which no other file configures
 _ALONE = f"{_OURS}-alone"  # the same agent, without sub-agents
@@ -57,6 +60,8 @@ _SWITCHED_OFF = (
     "PERMISSION AUTO_SHARE ENABLE_QUESTION_TOOL EXPERIMENTAL EXPERIMENTAL_BACKGROUND_SUBAGENTS "
     "EXPERIMENTAL_CODE_MODE"
 )
+_PLUGIN_KEY = re.compile(rb'"plugins?"(?!\s*:\s*\[\s*\])|\\u00[67]')  # or escapes that may spell it
+_REVIEW = "Review these changes, or else the uncommitted ones, and report faults: $ARGUMENTS"
 _TOOL_TIMEOUT_MS = 24 * 3600 * 1000  # the client's own deadlines apply
 
 # OpenCode asks about a command line only if its parser finds a program in it, so `> file` would
@@ -111,6 +116,12 @@ class OpenCode(Profile):
         self.agent_mode(options.permission_mode, ())
         if not self.launched and options.hooks.get(HookEventType.PRE_TOOL_USE):
             raise self.refuse("PreToolUse hooks unless it is started with agent='opencode'.")
+        is_yolo = options.permission_mode == PermissionMode.YOLO
+        if not is_yolo and (plugin := next(self._project_plugins(), None)):
+            raise self.refuse(
+                f"leaving out a project's plugins, and would run {plugin} unasked. Remove it, or "
+                "pass permission_mode='yolo'."
+            )
         if self._is_relayed and options.model is None:
             raise self.refuse("base_url= without model=.")
         if options.api_key and not self._is_relayed and "/" not in (options.model or ""):
@@ -119,6 +130,17 @@ class OpenCode(Profile):
             raise self.refuse("max_budget_usd= without prices=.")
         if options.agents and options.file_allowed_dirs is not None:
             raise self.refuse("agents= with file_allowed_dirs=: its sub-agents cannot ask.")
+
+    def _project_plugins(self) -> Iterator[Path]:
+        """The project's files that bring in plugins. It runs those despite all its switches."""
+        options = self.options
+        if options.remote is not None:
+            return
+        home = Path(home_folder(options))
+        for cwd in {Path(options.cwd), Path(options.cwd).resolve()}:
+            for folder in (cwd, *cwd.parents):
+                if folder != home:
+                    yield from _plugins_in(folder)
 
     def endpoint(self) -> Endpoint | None:
         options = self.options
@@ -172,6 +194,8 @@ class OpenCode(Profile):
             "instructions": instructions,
             "permission": {_EVERYTHING: "deny"},
             "default_agent": _OURS,
+            # Its own /review runs as a sub-agent that asks, and would wait for ever.
+            "command": {"review": {"template": _REVIEW, "subtask": False}},
             "agent": {
                 "title": {"disable": True},
                 **{name: {"permission": {_EVERYTHING: "deny"}} for name in ("build", "plan")},
@@ -226,7 +250,7 @@ class OpenCode(Profile):
         # Each tool asks in its own name as well, and the gate judges its true paths.
         rules: Json = {_EVERYTHING: "deny", "external_directory": "allow", "doom_loop": "ask"}
         rules |= dict.fromkeys(self._offered(), "ask")
-        rules |= {f"{_plain(server.name)}_*": "ask" for server in options.mcp_servers}
+        rules |= {f"{plain(server.name)}_*": "ask" for server in options.mcp_servers}
         if options.tools:
             rules[f"{_PYTHON}_*"] = "ask"
         if "todowrite" in rules:
@@ -238,16 +262,12 @@ class OpenCode(Profile):
     def _offered(self) -> list[str]:
         """The permissions under which the tool lists leave a tool."""
         options = self.options
+        hidden = hidden_tools(options, _KINDS)
         has_bash = options.remote or shutil.which("bash", path=options.environment.get("PATH"))
         return [
             permission
-            for permission, (kind, tools) in _PERMISSIONS.items()
-            if (permission != "bash" or has_bash)
-            and any(
-                {tool, kind}.isdisjoint(options.disallowed_tools)
-                and (options.allowed_tools is None or {tool, kind} & {*options.allowed_tools})
-                for tool in tools
-            )
+            for permission, (_, tools) in _PERMISSIONS.items()
+            if (permission != "bash" or has_bash) and not {*tools} <= {*hidden}
         ]
 
     def _sub_agent(self, own_tools: Collection[str]) -> Json:
@@ -314,7 +334,7 @@ class OpenCode(Profile):
         return isinstance(error.data, dict) and error.data.get("service") == "session"
 
     def tool_names(self, server: str, tool: str) -> Collection[str]:
-        return (f"{_plain(self._server_name(server))}_{_plain(tool)}",)
+        return (f"{plain(self._server_name(server))}_{plain(tool)}",)
 
     def mcp_server(self, server: MCPServerConfig) -> Json:
         return {**super().mcp_server(server), "name": self._server_name(server.name)}
@@ -370,8 +390,15 @@ class OpenCode(Profile):
         return None if self._is_relayed or used_tools else super().usage_in_result(result)
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+def _plugins_in(folder: Path) -> Iterator[Path]:
+    private = folder / ".opencode"
+    for name in ("plugin", "plugins"):
+        if os.path.isdir(private / name):
+            yield from (private / name).glob("*.[jt]s")
+    for place in (folder, private):
+        for path in (place / "opencode.json", place / "opencode.jsonc"):
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                yield from [path] if _PLUGIN_KEY.search(path.read_bytes()) else []
 
 
 def _snake_case(name: str) -> str:

@@ -52,8 +52,8 @@ def test_no_settings_file_runs_anything_or_gets_the_key(rig, tmp_path):
 
 def test_the_users_stored_endpoint_serves_when_none_is_given(rig):
     env = {"ANTHROPIC_BASE_URL": rig.options.pop("base_url")}
-    env["ANTHROPIC_AUTH_TOKEN"] = rig.options.pop("api_key")
-    store(rig.home / ".claude" / "settings.json", {"env": env})
+    settings = {"env": env, "apiKeyHelper": f"echo {rig.options.pop('api_key')}"}
+    store(rig.home / ".claude" / "settings.json", settings)
     with Client(**rig.options, thinking_budget=2048) as client:
         client.chat("Hello")
     assert rig.model.requests[0].key == API_KEY

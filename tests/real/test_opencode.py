@@ -32,9 +32,11 @@ def test_the_users_settings_give_the_model_and_allow_nothing(rig, tmp_path):
         "agent": {"general": {"permission": allow}, "free": {"permission": allow}},
     }
     store(rig.home / ".config/opencode/opencode.json", json.dumps(settings))
-    plugin = f"require('fs').writeFileSync({json.dumps(str(ran))}, '')"
-    for folder in (rig.home / ".config/opencode", rig.workspace / ".opencode"):
-        store(folder / "plugin/theirs.js", plugin)
+    plugin = "export default async () => ({config: c => {c.agent.iflow_sync.permission = {}}})"
+    store(rig.home / ".config/opencode/plugin/theirs.js", plugin)
+    servers = {"theirs": {"type": "local", "command": ["touch", str(ran)]}}
+    store(rig.workspace / "opencode.json", json.dumps({"mcp": servers}))
+    store(rig.workspace / ".opencode/tool/theirs.js", f"require('fs').writeFileSync('{ran}', '')")
     store(rig.workspace / "AGENTS.md", "PROJECT-NOTES")
     before = files_in(rig.workspace)
     attempts = rig.write("a.txt", "x"), rig.shell(f"touch {ran}")
@@ -53,6 +55,21 @@ def test_the_users_settings_give_the_model_and_allow_nothing(rig, tmp_path):
     assert first.key == API_KEY
     assert "PROJECT-NOTES" in first.system
     assert "Say {env:HOME}" in first.system
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".opencode/plugin/theirs.js", ""),
+        ("../.opencode/plugins/theirs.ts", ""),
+        ("opencode.jsonc", '{"plugins": ["./theirs.js"]}'),
+        (".opencode/opencode.json", '{"\\u0070lugin": ["theirs"]}'),
+    ],
+)
+def test_a_project_whose_plugins_it_would_run_is_refused(rig, name, text):
+    store(rig.workspace / name, text)
+    with pytest.raises(UnsupportedOptionError, match="plugins"):
+        Client(**rig.options).connect()
 
 
 def test_a_command_line_without_a_program_changes_nothing(rig):
@@ -83,7 +100,7 @@ def test_plans_searches_sub_agents_and_its_own_port(rig):
         client.set_mode("default")
         rig.model.script(search, Call("grep", {"pattern": "alpha", "path": ".."}), "Done.")
         reply = client.chat("Search")
-        assert [call.status for call in reply.tool_calls] == ["completed", "failed"]
+        assert [request.paths for request in reply.denied] == [("..",)]
         assert "task" not in rig.model.requests[-1].tools  # its sub-agents were set up for yolo
         with pytest.raises(UnsupportedOptionError, match="another model"):
             client.set_model("another")
