@@ -189,6 +189,16 @@ def test_an_answer_that_comes_only_in_a_snapshot(server):
     assert [content for _, content in server.sent()] == ["Old", "Older", "Go", "New", "Next"]
 
 
+def test_a_snapshot_in_the_middle_of_a_message_and_a_call_loses_neither(server):
+    said, called = text("m", "A", "B"), call("c", "f", parentMessageId="m")
+    snapshot = event("MESSAGES_SNAPSHOT", messages=[{"id": "m", "role": "user", "content": "Go"}])
+    script = run(*said[:2], called[0], result("c", "R"), snapshot, *said[2:], *called[1:])
+    with server.client(script) as client:
+        client.chat("Go")
+        client.chat("Next")
+    assert server.sent() == [("user", "Go"), ("assistant", "AB"), ("tool", "R"), ("user", "Next")]
+
+
 def test_replayed_runs_are_history_and_not_the_reply(server):
     prompt = {"messages": [{"id": "u", "role": "user", "content": "Old"}]}
     old = [started("old", input=prompt), *text("a", "Older"), finished()]

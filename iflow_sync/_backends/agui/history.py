@@ -101,6 +101,9 @@ class History:
     def __contains__(self, message_id: str) -> bool:
         return message_id in self.entries or message_id in self._results
 
+    def free_id(self, wanted: str) -> str:
+        return new_id() if wanted in self else wanted
+
     def find(self, message_id: str) -> Json | None:
         entry = self.entries.get(message_id)
         return entry.wire if entry else self._results.get(message_id)
@@ -127,6 +130,14 @@ class History:
         call.wire["type"] = "function"
         entry.calls.append(call)
         self.calls[call.id] = call
+
+    def restore(self, entry: Entry) -> Entry:
+        """The snapshot's version of a message, or else the message again, without its calls."""
+        kept = self.entries.get(entry.wire["id"])
+        if kept is None or kept.wire["role"] != entry.wire["role"]:
+            entry.wire["id"] = self.free_id(entry.wire["id"])
+            kept = self.entries[entry.wire["id"]] = Entry(entry.wire, entry.pieces)
+        return kept
 
     def current(self, call: Call) -> Call:
         """The history's own copy of a call, which a snapshot may have replaced or dropped."""

@@ -12,7 +12,7 @@ from ..._prompt import Prompt
 from ..._record import Record
 from ..._values import AgentInfo
 from . import events, patches
-from .history import Call, Entry, History, new_id
+from .history import Call, Entry, History
 from .state import State
 from .tools import ToolReports
 
@@ -125,7 +125,7 @@ class Translator:
         entry = history.entries.get(self._own.get(message_id, ""))
         if entry is None or entry.wire["role"] != role:
             # A server that uses an id again must not add to an earlier answer.
-            own_id = self._own[message_id] = new_id() if message_id in history else message_id
+            own_id = self._own[message_id] = history.free_id(message_id)
             carried = {key: event[key] for key in _CARRIED if key in event}
             entry = Entry({"id": own_id, "role": role, **carried})
             history.entries[own_id] = entry
@@ -185,7 +185,7 @@ class Translator:
         call_id, message_id = event["toolCallId"], event["messageId"]
         result: Json = {key: event[key] for key in ("subagentRunId", "metadata") if key in event}
         result |= {"role": "tool", "toolCallId": call_id}
-        result["id"] = new_id() if message_id in self._history else message_id
+        result["id"] = self._history.free_id(message_id)
         result["content"] = events.checked_content(event["content"])
         if call_id not in self._history.calls:
             self.pass_on(event)
@@ -231,13 +231,14 @@ class Translator:
         """What is still being streamed outlives a snapshot, which has at most a part of it."""
         history = self._history
         for key, entry in self._open_messages.items():
-            kept = history.entries.setdefault(entry.wire["id"], Entry(entry.wire))
+            kept = history.restore(entry)
             kept.pieces, self._open_messages[key] = entry.pieces, kept
         for call, parent in self._open_calls.values():
-            kept = history.entries.setdefault(parent.wire["id"], Entry(parent.wire, parent.pieces))
             if twin := history.calls.get(call.id):
                 twin.is_whole = False  # which keeps it from being sent
-            history.attach(call, kept)
+            history.attach(call, history.restore(parent))
+            if call.result:
+                history.add({**call.result, "id": history.free_id(call.result["id"])})
 
     def _state_snapshot(self, event: Json) -> None:
         version = self._state.replace(event.get("snapshot"))
