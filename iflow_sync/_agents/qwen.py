@@ -26,7 +26,7 @@ from .profile import (
     usage_from,
     works,
 )
-from .qwen_launch import GENERAL_SUB_AGENT, KINDS, sub_agents
+from .qwen_launch import GENERAL_SUB_AGENT, KINDS, sub_agents, workspace_settings
 from .searches import searched_paths
 
 _ALLOW_ONCE = "proceed_once"
@@ -39,7 +39,7 @@ class Qwen(Profile):
     install = "Install it with `npm install -g @qwen-code/qwen-code`."
     wire_names = ("qwen-code",)
     serves_websocket = True
-    protected = (".qwen", ".mcp.json")
+    protected = (".qwen", ".mcp.json", ".env")
     notice = re.compile(
         r"IMPORTANT: This conversation (approached|accumulated)"
         r"|Session token limit exceeded: \d"
@@ -61,7 +61,9 @@ class Qwen(Profile):
         offered = super().capabilities(hello)
         self._is_server = _is_server(offered)
         if self._is_server:
-            return offered | {"sessionCapabilities": {"list": {}, "close": {}, "fork": {}}}
+            # Its `session/load` replays after its result, where that would pass for an answer.
+            methods: Json = {"list": {}, "fork": {}, "resume": {}}
+            return offered | {"loadSession": False, "sessionCapabilities": methods}
         return offered
 
     def support(self) -> dict[str, Support]:
@@ -80,6 +82,11 @@ class Qwen(Profile):
     def check(self) -> None:
         if self.options.max_budget_usd is not None and self.options.prices is None:
             raise self.refuse("max_budget_usd= without prices=, as it reports no cost.")
+        if self.launched and self._is_server and (found := workspace_settings(self.options)):
+            raise self.refuse(
+                f"being started on a port here, since it would obey {found[0]}. "
+                "Leave it to talk over stdio, where that file is ignored."
+            )
         for agent in self.options.agents:
             if not re.fullmatch(r"[^\W_][\w-]{0,48}[^\W_]", agent.agent_type):
                 raise self.refuse(
@@ -113,7 +120,8 @@ class Qwen(Profile):
         return super().model_request(model, session)
 
     def close_method(self, capabilities: Json) -> str | None:
-        return super().close_method(capabilities) or "qwen/control/session/close"
+        # The server lets go of a session with its connection, and refuses to load one mid-close.
+        return None if self._is_server else "qwen/control/session/close"
 
     def fork_method(self, capabilities: Json) -> str | None:
         return super().fork_method(capabilities) or "qwen/control/session/branch"
@@ -220,6 +228,8 @@ class Qwen(Profile):
                 f"changing to the model {unknown[1]!r}, which is not among its modelProviders. "
                 "Start it with model=; session_id= carries a conversation over."
             )
+        if "Workspace is not trusted" in str(error.get("message")):
+            return self.refuse("this request on a `qwen serve` that does not trust its workspace.")
         return super().failure(error)
 
 

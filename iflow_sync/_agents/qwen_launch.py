@@ -5,13 +5,16 @@ system settings file, which outranks all others. Conversations are stored in the
 
 Qwen judges the trust of two folders. A conversation's folder must be trusted for its settings and
 `.env` to count, and never is. The process's folder must be trusted for `QWEN.md` and MCP servers
-to load, so the process runs in the scratch folder, which is.
+to load, so the process runs in the scratch folder, which is. `qwen serve` is the exception: it
+writes only in a trusted workspace, so it is started only in one without `workspace_settings`.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
+from pathlib import Path
 
 from .._config import SubAgentConfig
 from .._enums import ToolKind
@@ -129,9 +132,19 @@ def user_folder(options: Options) -> str:
     return os.path.abspath(os.path.expanduser(chosen)) if chosen else default
 
 
+def workspace_settings(options: Options) -> list[Path]:
+    """The files that Qwen would obey if it trusted the workspace."""
+    workspace, home = Path(options.cwd).resolve(), Path(home_folder(options)).resolve()
+    folders = list(itertools.takewhile(home.__ne__, (workspace, *workspace.parents)))
+    found = [folder / name for folder in folders for name in (".env", ".qwen/.env")]
+    found += (folder / ".qwen/settings.json" for folder in folders[:1])
+    return [path for path in found if os.path.lexists(path)]
+
+
 def launch(program: str, options: Options, site: Site) -> Launch:
+    trusted = [site.scratch] if site.port is None else [site.scratch, options.cwd]
     files = {
-        "trusted.json": as_text({site.scratch: "TRUST_FOLDER"}),
+        "trusted.json": as_text(dict.fromkeys(trusted, "TRUST_FOLDER")),
         ".env": "",  # ends its search for one, which would go on to the shared temporary folder
     }
     env = {
