@@ -28,6 +28,11 @@ class Gate:
         self.protected: Collection[str] = ()
         """Names of files and folders in which an edit could switch the questions off."""
 
+    @property
+    def hands_over(self) -> bool:
+        """Whether open requests come out of `messages()`."""
+        return self.mode == PermissionMode.MANUAL or self._options.hands_over
+
     def verdict(self, request: PermissionRequest) -> bool | Refusal:
         """True to allow, False to ask somebody, or why not."""
         if refusal := self._refusal(request):

@@ -93,6 +93,8 @@ class Options:
     secrets: Secrets | None = None
     pool: str | None = None
     """Marks the conversations of one `Pool`, which share agents only with each other."""
+    hands_over: bool = False
+    """Requests that the gate leaves open come out of `messages()`, whatever the mode."""
 
     @property
     def log(self) -> Logger:

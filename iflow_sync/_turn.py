@@ -19,7 +19,7 @@ from attrs import evolve
 
 from ._callbacks import Callbacks, Job
 from ._deadline import SLICE, Deadline, later
-from ._enums import HookEventType, PermissionMode, StopReason, ToolCallStatus
+from ._enums import HookEventType, StopReason, ToolCallStatus
 from ._errors import IFlowError, IncompleteReplyError, ProtocolError, fresh
 from ._gate import Gate, Refusal
 from ._hooks import TurnHooks
@@ -236,7 +236,7 @@ class Turn(Record):
         def route(user: Callbacks | None = None) -> None:
             if verdict is True:
                 decide(True)
-            elif self._gate.mode == PermissionMode.MANUAL:
+            elif self._gate.hands_over:
                 self._hand_over(evolve(request, decide=decide), refuse)
             elif "on_permission_request" not in self.options.callbacks:
                 refuse(
@@ -274,8 +274,7 @@ class Turn(Record):
     @property
     def is_paused(self) -> bool:
         """Whether user code or a person is awaited, rather than the agent."""
-        is_manual = self._gate.mode == PermissionMode.MANUAL
-        return self.in_user_code or (is_manual and self.awaits_permission)
+        return self.in_user_code or (self._gate.hands_over and self.awaits_permission)
 
     # What the caller's side does.
 

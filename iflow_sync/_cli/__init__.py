@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
+from .._describe import one_line
 from .._errors import IFlowError
 from . import batch, chat, doctor
 from .failures import CLOSED_PIPE, INTERRUPTED, USAGE, exit_code, explain
-from .screen import Screen, one_line
+from .screen import Screen
 
 COMMANDS = (chat, batch, doctor)
 """Each module has `SUMMARY`, `add_arguments(parser)` and `run(arguments, screen) -> exit code`.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from .._describe import call_subject, one_line
 from .._enums import ToolCallStatus
-from .._messages import AssistantMessage, Message, PlanMessage, ToolCallMessage, ToolResultMessage
-from .._values import PlanEntry, Usage
-from .screen import Screen, one_line
+from .._messages import Message, PlanMessage, ToolCallMessage, ToolResultMessage
+from .._values import PlanEntry
+from .screen import Screen
 
 _LONGEST_LINE = 160
 _MARKS = {"completed": "x", "in_progress": ">"}
@@ -22,9 +23,8 @@ class Activity:
     def show(self, message: Message) -> None:
         if isinstance(message, ToolCallMessage) and message.id not in self._calls:
             self._calls.add(message.id)
-            subject = str(message.input.get("command") or message.label)
-            name = message.tool_name
-            self._line(message, f"* {name}" if subject in ("", name) else f"* {name}: {subject}")
+            name, subject = message.tool_name, call_subject(message)
+            self._line(message, f"* {name}: {subject}" if subject else f"* {name}")
         elif isinstance(message, ToolResultMessage) and message.status == ToolCallStatus.FAILED:
             self._line(message, f"! {message.tool_name} failed. {message.text[:_LONGEST_LINE]}")
         elif isinstance(message, PlanMessage):
@@ -38,17 +38,3 @@ class Activity:
         if len(text) > _LONGEST_LINE:
             line += "..."
         self._screen.note("  " * bool(message.agent_info) + line)
-
-
-def answer_text(message: Message) -> str:
-    """What a message adds to the answer."""
-    return message.text if isinstance(message, AssistantMessage) and not message.agent_info else ""
-
-
-def describe_usage(usage: Usage) -> str:
-    figures = {
-        "{:,} tokens in": usage.input_tokens,
-        "{:,} out": usage.output_tokens,
-        "${:.4f}": usage.estimated_cost,
-    }
-    return ", ".join(form.format(value) for form, value in figures.items() if value is not None)

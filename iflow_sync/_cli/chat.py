@@ -8,11 +8,12 @@ import sys
 from contextlib import closing, suppress
 
 from .._client import Client
+from .._describe import answer_text, describe_usage
 from .._enums import StopReason
 from .._errors import AgentConnectionError, IFlowError
 from .._reply import Reply
 from .._serialise import to_dict
-from .activity import Activity, answer_text, describe_usage
+from .activity import Activity
 from .agent_options import add_agent_options, client_options
 from .failures import INTERRUPTED, explain
 from .person import Person

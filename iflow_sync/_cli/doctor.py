@@ -12,11 +12,12 @@ from attrs import define
 
 from .._agents import NAMES, profile_named
 from .._client import Client, split
+from .._describe import one_line
 from .._errors import AgentNotFoundError, IFlowError
 from .._serialise import to_dict
 from .agent_options import add_agent_options, client_options
 from .failures import exit_code, explain
-from .screen import Screen, one_line
+from .screen import Screen
 
 SUMMARY = "Say which agents are installed, and whether each connects. No model is called."
 

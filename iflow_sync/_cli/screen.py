@@ -6,7 +6,6 @@ import io
 import itertools
 import logging
 import os
-import re
 import stat
 import sys
 import threading
@@ -15,24 +14,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .._describe import CONTROLS, one_line, visible, without_controls
 from .._json import dumps
 from .._log import log
 from .agent_options import with_flags
 
-_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _TICK = 0.2
 _QUIET_BEFORE_SPINNER = 0.4
 _QUIET_BEFORE_BREAKING_A_LINE = 2.0
-
-
-def visible(line: str) -> str:
-    """Spell out whatever could move the cursor, or hide or reorder text."""
-    line = line.expandtabs(4)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-
-
-def one_line(text: str) -> str:
-    return visible(" ".join(text.split()))
 
 
 class Screen(logging.Handler):
@@ -68,7 +57,7 @@ class Screen(logging.Handler):
     def write(self, text: str) -> None:
         """Add to stdout."""
         if not self._is_to_file:
-            text = _CONTROLS.sub(lambda match: visible(match[0]), text)
+            text = without_controls(text)
         with self._writing:
             self._erase_spinner()
             self._answer_is_open = not text.endswith("\n")
@@ -78,7 +67,7 @@ class Screen(logging.Handler):
 
     def write_json(self, data: Any) -> None:
         """Add one line of JSON to stdout."""
-        line = _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", dumps(data).decode())
+        line = CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", dumps(data).decode())
         self.write(line + "\n")
 
     def end_answer(self) -> None:
