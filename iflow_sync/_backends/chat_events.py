@@ -52,11 +52,16 @@ def frame(name: str, data: Json) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), _json.dumps(data))
 
 
+def text_frame(text: str) -> bytes:
+    """The frame of a piece of the main agent's answer, the short way."""
+    return b'event: text\ndata: {"content":%b}\n\n' % _json.dumps(text)
+
+
 def encode(message: Message) -> Event | None:
     """A message's event. Usage and the finish have none, since `done` tells both."""
     event = _encode(message)
     if event and message.agent_info:
-        event[1]["agent"] = _plain(message.agent_info)
+        event[1]["agent"] = plain(message.agent_info)
     return event
 
 
@@ -71,9 +76,9 @@ def _encode(message: Message) -> Event | None:
         case ToolResultMessage():
             return "tool_result", _result(message)
         case PermissionRequest():
-            return "permission_request", _request(message)
+            return "permission_request", request_data(message)
         case PlanMessage():
-            return "plan", {"entries": list(map(_plain, message.entries))}
+            return "plan", {"entries": list(map(plain, message.entries))}
         case UserMessage():
             return "user", {"content": message.text}
         case StateMessage():
@@ -88,11 +93,11 @@ def _encode(message: Message) -> Event | None:
 def done(reply: Reply) -> Event:
     """The last event of a turn that did not fail."""
     return "done", _known(
-        usage=reply.usage and _plain(reply.usage),
+        usage=reply.usage and plain(reply.usage),
         stop_reason=reply.stop_reason,
         finish_reason=reply.finish_reason,
         num_turns=reply.num_turns,
-        denied=list(map(_request, reply.denied)) or None,
+        denied=list(map(request_data, reply.denied)) or None,
     )
 
 
@@ -110,7 +115,7 @@ def error_body(error: IFlowError) -> Json:
         error=type(error).__name__,
         code=error.code,
         retry_after=error.retry_after,
-        usage=usage and _plain(usage),
+        usage=usage and plain(usage),
     )
 
 
@@ -122,7 +127,7 @@ def _known(**values: Any) -> Json:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _plain(value: Any) -> Json:
+def plain(value: Any) -> Json:
     return _known(**asdict(value))
 
 
@@ -140,11 +145,11 @@ def _result(result: ToolResultMessage) -> Json:
 
 def _block(part: str | Diff | Json) -> Json:
     if isinstance(part, Diff):
-        return {"type": "diff", **_plain(part)}
+        return {"type": "diff", **plain(part)}
     return {"type": "text", "text": part} if isinstance(part, str) else part
 
 
-def _request(request: PermissionRequest) -> Json:
+def request_data(request: PermissionRequest) -> Json:
     return {
         "id": request.id,
         "name": request.tool_name,
@@ -152,7 +157,7 @@ def _request(request: PermissionRequest) -> Json:
         "title": request.title,
         "input": request.input,
         "paths": list(request.paths),
-        "diffs": list(map(_plain, request.diffs)),
+        "diffs": list(map(plain, request.diffs)),
     }
 
 
@@ -186,11 +191,8 @@ class Decoder:
                 self._record.emit(call.finished(ToolCallStatus.COMPLETED))
 
     def _say(self, text: str, size: int) -> None:
-        if self.is_parted and (before := self._record.last_passage[-2:]):
-            # The record adds the blank line itself, and keeps it out of `final`.
-            gap = "\n" * (2 - len(before) + len(before.rstrip("\n")))
-            rest = text.removeprefix(gap)
-            text = rest if rest[:1] not in ("", "\n") else text
+        if self.is_parted:  # the record adds the blank line itself, and keeps it out of `final`
+            text = without_gap(self._record.last_passage, text)
         if text:
             self.is_parted = False
             self._record.say(text, size)
@@ -216,6 +218,14 @@ class Decoder:
             call = evolve(call, input=_input(data) or call.input)
             status = ToolCallStatus.of(data.get("status") or usual)
             self._record.emit(call.finished(status, _content(data)), size)
+
+
+def without_gap(before: str, text: str) -> str:
+    """The first piece after a tool call, less the blank line that parts it from the text before."""
+    if not (end := before[-2:]):
+        return text
+    rest = text.removeprefix("\n" * (2 - len(end) + len(end.rstrip("\n"))))
+    return rest if rest[:1] not in ("", "\n") else text
 
 
 def permission_request(data: Json, agent: AgentInfo | None = None) -> PermissionRequest:
