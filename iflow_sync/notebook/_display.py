@@ -1,0 +1,71 @@
+"""The output of a cell that a turn keeps redrawing."""
+
+from __future__ import annotations
+
+import sys
+import time
+from contextvars import ContextVar
+from importlib import import_module
+from typing import Any
+
+from .._messages import Message, ToolCallMessage
+from .._reply import Reply
+from ._progress import Progress
+from ._views import View
+
+INTERVAL = 0.1
+_REST_PER_SECOND_DRAWN = 9
+_MOST_EARLY_DRAWS = 10
+
+watching: ContextVar[LiveDisplay | None] = ContextVar("watching", default=None)
+
+
+def running_shell() -> Any:
+    """IPython's shell, if this is one. That is never so unless it has been imported."""
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
+def show(view: object, **how: Any) -> Any:
+    if running_shell() is None:
+        return print(view)
+    return import_module("IPython.display").display(view, **how)
+
+
+class LiveDisplay:
+    def __init__(self) -> None:
+        self._progress = Progress()
+        self._handle = show(self._progress.view(), display_id=True)
+        self._is_stale = False
+        self._due = 0.0
+        self._early_draws = 0
+
+    def add(self, messages: list[Message]) -> None:
+        self._progress.add(messages)
+        self._is_stale |= bool(messages)
+        if time.monotonic() >= self._due:
+            self._early_draws = max(0, self._early_draws - 1)
+            self.catch_up()
+        elif self._early_draws < _MOST_EARLY_DRAWS and ToolCallMessage in map(type, messages):
+            # A Python tool is about to take this thread, for who knows how long.
+            self._early_draws += 1
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        if self._is_stale:
+            began = time.monotonic()
+            self._handle.update(self._progress.view())
+            now = time.monotonic()
+            self._due = now + max(INTERVAL, (now - began) * _REST_PER_SECOND_DRAWN)
+            self._is_stale = False
+
+    def finish(self, reply: Reply) -> None:
+        self._handle.update(reply)
+        events = running_shell().events
+
+        def show_once(outcome: Any) -> None:
+            events.unregister("post_run_cell", show_once)
+            if outcome is not None and outcome.result is reply:  # shown again, as the cell's value
+                self._handle.update(View("", ""))
+
+        events.register("post_run_cell", show_once)

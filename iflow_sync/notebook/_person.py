@@ -1,0 +1,66 @@
+"""Puts the agent's permission requests and questions to the person at the notebook."""
+
+from __future__ import annotations
+
+from .._asking import (
+    chosen,
+    consent,
+    question_lines,
+    question_prompt,
+    request_details,
+    request_heading,
+)
+from .._describe import one_line, visible
+from .._messages import PermissionRequest
+from .._values import Question
+from . import _html
+from ._diffs import Differ, coloured
+from ._display import show, watching
+from ._views import View
+
+
+def approve(request: PermissionRequest) -> bool:
+    """For `on_permission_request=`: show the whole request, and ask yes or no in the cell."""
+    differ = Differ()
+    diffs = [list(differ.lines(diff)) for diff in request.diffs]
+    _present(request_heading(request), list(request_details(request, bool(diffs))), diffs)
+    allowed = consent(request, _read)
+    if allowed is None:
+        _remark(
+            "Denied, since this front end takes no input. "
+            f"To allow it, pass auto_approve=[{one_line(request.tool_name)!r}]."
+        )
+    return bool(allowed)
+
+
+def answer(question: Question) -> str | list[str] | None:
+    """For `on_question=`: show the question, and read the answer in the cell."""
+    heading, *lines = question_lines(question)
+    _present(heading, lines, [])
+    typed = _read(question_prompt(question))
+    if typed is None:
+        _remark("Not answered, since this front end takes no input.")
+    return chosen(question, typed)
+
+
+def _present(heading: str, lines: list[str], diffs: list[list[str]]) -> None:
+    if display := watching.get():
+        display.catch_up()
+    parts = [f"<b>{_html.text(visible(heading))}</b>", _html.pre(lines) if lines else ""]
+    plain = [heading, *(f"  | {line}" for block in (lines, *diffs) for line in block)]
+    html = _html.frame([*parts, *map(coloured, diffs)], "asking")
+    show(View("\n".join(map(visible, plain)), html))
+
+
+def _remark(words: str) -> None:
+    show(View(words, _html.frame([_html.note(words)], "asking")))
+
+
+def _read(prompt: str) -> str | None:
+    try:
+        return input(prompt).strip()
+    except (
+        EOFError,
+        NotImplementedError,
+    ):  # the second is a kernel's, under nbconvert and the like
+        return None
