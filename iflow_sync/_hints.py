@@ -34,9 +34,15 @@ def documentation(docstring: str) -> tuple[str, dict[str, str]]:
 
     parsed = docstring_parser.parse(docstring)
     notes = {note.arg_name: note.description for note in parsed.params if note.description}
+    if not notes:
+        return text, notes
     # Only the parameters are taken out: a warning or an example is for the model, too.
-    parsed.meta = [part for part in parsed.meta if part not in parsed.params]
-    return (docstring_parser.compose(parsed).strip() if notes else text), notes
+    sections = [
+        f"{part.args[0].capitalize()}: {part.description}"
+        for part in parsed.meta
+        if part.description and part not in parsed.params
+    ]
+    return "\n\n".join([(parsed.description or "").strip(), *sections]).strip(), notes
 
 
 def class_documentation(cls: type) -> tuple[str, dict[str, str]]:
@@ -103,7 +109,7 @@ def fields_of(record: Any) -> list[Field]:
             for a in attrs.fields(cls)
         ]
     if dataclasses.is_dataclass(cls):
-        taken = inspect.signature(cls.__init__).parameters  # with InitVars, and no ClassVars
+        taken = inspect.signature(cls).parameters  # with InitVars, and no ClassVars
         stored = {f.name for f in dataclasses.fields(cls)}
         return [
             field(name, taken[name].default is inspect.Parameter.empty, name, f)

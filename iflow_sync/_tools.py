@@ -16,7 +16,7 @@ from attrs import evolve, field, frozen
 from ._json import Json
 
 if TYPE_CHECKING:
-    from ._schema import Shape
+    from ._json_schema import Shape
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -155,7 +155,8 @@ def _check_callable(name: object, function: Any) -> None:
 def _stand_in(function: Any) -> Any:
     """A callable to mark in place of `function`, which may be another tool under its own name."""
     module = sys.modules.get(getattr(function, "__module__", ""))
-    if not inspect.isfunction(function) or getattr(module, function.__name__, None) is function:
+    is_importable = getattr(module, _name(function), False) is function
+    if is_importable or not inspect.isfunction(function):
         return functools.partial(function)  # pickle could not find a wrapper by this name
 
     @functools.wraps(function)

@@ -1,0 +1,195 @@
+"""The MCP server through which an agent calls one conversation's Python tools."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from ... import __version__
+from ..._config import MCPServerConfig
+from ..._deadline import SLICE, Deadline
+from ..._errors import AgentConnectionError
+from ..._json import Json, dumps, loads
+from ..._messages import ToolCallMessage
+from ..._options import Options
+from ..._secrets import Secrets
+from ..._tool_calls import call_tool
+from ..._tool_results import ToolResult, failure
+from ..._transports.addresses import is_loopback
+from ..._transports.loopback import Exchange, LoopbackServer
+from ..._turn import Turn
+from .rpc import INVALID_PARAMS, METHOD_NOT_FOUND
+
+_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
+_JSON = {"Content-Type": "application/json"}
+_LOCAL_PATIENCE, _REMOTE_PATIENCE = 15.0, 2.0
+"""Seconds for an agent to make its first request, once its session is open."""
+_REPORT_PATIENCE = 0.25
+_HEARTBEAT = 1.0
+
+
+class ToolServer:
+    def __init__(self, options: Options, current_turn: Callable[[], Turn | None]) -> None:
+        self._options = options
+        self._current_turn = current_turn
+        self._is_contacted = self._is_closed = self._needs_structure = False
+        self._listed = threading.Event()
+        self._running: dict[bytes, Callable[[], object]] = {}
+        """For each call under way, by its request's id, what withdraws it."""
+        self._matched: dict[str, ToolCallMessage] = {}
+        self._matching = threading.Lock()
+        self._server = LoopbackServer(self._handle)
+        self._secrets = Secrets(self._server.token)
+        self.config = MCPServerConfig(
+            f"py{os.urandom(4).hex()}",  # so that no other server has the same name
+            url=f"{self._server.url}/mcp",
+            headers={"Authorization": f"Bearer {self._server.token}"},
+        )
+
+    def await_listing(self, deadline: Deadline) -> None:
+        """Wait until the agent has the tools. Agents go on in silence when they cannot get them."""
+        url = self._options.url
+        is_remote = self._options.remote or (url and not is_loopback(urlsplit(url).hostname or ""))
+        patience = Deadline(_REMOTE_PATIENCE if is_remote else _LOCAL_PATIENCE, "")
+        while not self._listed.wait(min(SLICE, deadline.remaining())):
+            if self._is_closed:
+                raise AgentConnectionError("The client was closed while it waited for the agent.")
+            if not deadline.remaining() or not (self._is_contacted or patience.remaining()):
+                raise AgentConnectionError(
+                    f"The agent did not fetch the tools= that are served at {self._server.url}. "
+                    "It must run on this machine, outside a container, and use no proxy for that "
+                    "address. Give an agent elsewhere its tools through mcp_servers=.",
+                    phase="tools",
+                )
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._server.close()
+
+    def _handle(self, exchange: Exchange) -> None:
+        self._is_contacted = True
+        if exchange.method != "POST":
+            return exchange.respond(405, headers={"Allow": "POST"})
+        try:
+            frame = loads(exchange.body)
+        except ValueError:
+            return exchange.respond(400, _error(None, _PARSE_ERROR, "Parse error"), _JSON)
+        if not isinstance(frame, dict) or not isinstance(params := frame.get("params") or {}, dict):
+            return exchange.respond(400, _error(None, _INVALID_REQUEST, "Invalid request"), _JSON)
+        method, request_id = frame.get("method"), frame.get("id")
+        if method is None or request_id is None:
+            if method == "notifications/cancelled":
+                self._running.get(dumps(params.get("requestId")), lambda: None)()
+            exchange.respond(202)
+        elif method == "tools/call":
+            self._call(exchange, request_id, params)
+        else:
+            exchange.respond(200, self._answer(method, request_id, params), _JSON)
+            if method == "tools/list":
+                self._listed.set()
+
+    def _answer(self, method: Any, request_id: Any, params: Json) -> bytes:
+        result: Json = {}
+        if method == "initialize":
+            # Gemini CLI parses a result's text as JSON, and fails the call unless it is an object.
+            self._needs_structure = "gemini" in str(params.get("clientInfo"))
+            wanted = params.get("protocolVersion")
+            result = {
+                "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[0],
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "iflow_sync", "version": __version__},
+            }
+        elif method == "tools/list":
+            result["tools"] = [
+                {"name": t.name, "description": t.description, "inputSchema": t.input_schema}
+                for t in self._options.tools
+            ]
+        elif method != "ping":
+            return _error(request_id, METHOD_NOT_FOUND, "Method not found")
+        return _frame(id=request_id, result=result)
+
+    def _call(self, exchange: Exchange, request_id: Any, params: Json) -> None:
+        name, arguments, key = params.get("name"), params.get("arguments"), dumps(request_id)
+        if not isinstance(name, str):
+            error = _error(request_id, INVALID_PARAMS, "A call needs the tool's name")
+            return exchange.respond(200, error, _JSON)
+        if (turn := self._current_turn()) is None:
+            result = failure("This tool can be called only while its user waits for an answer.")
+            return exchange.respond(200, self._result(request_id, result), _JSON)
+        results: queue.SimpleQueue[ToolResult] = queue.SimpleQueue()
+
+        def give_up() -> None:
+            withdraw()
+            results.put(failure("The call was cancelled."))
+
+        call_id = self._reported_id(turn, name, arguments)
+        withdraw = call_tool(turn, call_id, name, arguments, results.put)
+        self._running[key] = give_up
+        exchange.on_hang_up(give_up)
+        try:
+            exchange.respond(200, self._result(request_id, results.get(True, _HEARTBEAT)), _JSON)
+        except queue.Empty:
+            events = self._events(request_id, params.get("_meta"), results)
+            with suppress(OSError):
+                exchange.stream(200, {"Content-Type": "text/event-stream"}, events)
+        finally:
+            self._running.pop(key, None)
+            withdraw()
+
+    def _events(
+        self, request_id: Any, meta: Any, results: queue.SimpleQueue[ToolResult]
+    ) -> Iterator[bytes]:
+        """Signs of life and then the result: agents give up on a call that stays silent."""
+        token = meta.get("progressToken") if isinstance(meta, dict) else None
+        for beat in itertools.count(1):
+            progress = {"progressToken": token, "progress": beat}
+            notice = _frame(method="notifications/progress", params=progress)
+            yield b":\n\n" if token is None else b"data: %b\n\n" % notice
+            with suppress(queue.Empty):
+                yield b"data: %b\n\n" % self._result(request_id, results.get(True, _HEARTBEAT))
+                return
+
+    def _result(self, request_id: Any, result: ToolResult) -> bytes:
+        body: Json = {"content": result.content, "isError": result.is_error}
+        if self._needs_structure:
+            body["structuredContent"] = {"result": result.text}
+        return _frame(id=request_id, result=body)
+
+    def _reported_id(self, turn: Turn, name: str, arguments: Any) -> str:
+        """The agent's id for a call. MCP does not carry it, and can overtake the ACP report."""
+        patience, pause = Deadline(_REPORT_PATIENCE, ""), 0.0001
+        while True:
+            with self._matching:
+                reported = turn.calls.copy()
+                self._matched = {i: c for i, c in self._matched.items() if reported.get(i) is c}
+                calls = [
+                    call
+                    for call in reported.values()
+                    if isinstance(call, ToolCallMessage)
+                    and call.tool_name == name
+                    and call.id not in self._matched
+                ]
+                if calls:
+                    call = next((call for call in calls if call.input == arguments), calls[0])
+                    self._matched[call.id] = call
+                    return call.id
+            # A call without arguments may be reported only when it has ended.
+            if not arguments or not patience.remaining():
+                return f"{name}-{os.urandom(4).hex()}"
+            time.sleep(pause := min(pause * 2, 0.01))
+
+
+def _frame(**fields: Any) -> bytes:
+    return dumps({"jsonrpc": "2.0", **fields})
+
+
+def _error(request_id: Any, code: int, message: str) -> bytes:
+    return _frame(id=request_id, error={"code": code, "message": message})
