@@ -20,8 +20,8 @@ _START = re.compile(
     ^[ \t]*```(?P<language>[\w+-]*)
     | ^[ \t]*(?P<scalar>"[^\n]*"|-?[0-9][0-9.eE+-]*(?<!\.)|true|false|null)(?=[ \t\r]*$)
     # A bracket that starts JSON, or a try at it in JavaScript or Python, and is not prose.
-    | \{(?=\s*(?:["'“}/\#]|\w+\s*:|\Z))
-    | \[(?=\s*(?:[\[\]{"'“/\#0-9.-]|(?i:true|false|null|none|nan)\b|\Z))
+    | \{(?=\s*(?:["'“}/\#]|\w+\s*:))
+    | \[(?=\s*(?:[\[\]{"'“/\#0-9.-]|(?i:true|false|null|none|nan)\b))
     """,
     re.MULTILINE | re.VERBOSE,
 )

@@ -1,0 +1,284 @@
+from __future__ import annotations
+
+import datetime
+import enum
+import json
+import pickle
+from dataclasses import InitVar, dataclass, field
+from decimal import Decimal
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
+
+import attrs
+import jsonschema
+import pydantic
+import pytest
+from typing_extensions import NotRequired
+
+from iflow_sync import IncompleteReplyError, OutputError, query
+from iflow_sync._plain import plain
+from iflow_sync._schema import structure
+from iflow_sync.testing import ScriptedAgent, Stop, ToolCall
+
+T = TypeVar("T")
+
+
+class Level(enum.Enum):
+    LOW = "low"
+    HIGH = "high"
+
+
+@dataclass
+class Bug:
+    """A fault.
+
+    Attributes:
+        line: Counted from 1.
+    """
+
+    line: int
+    note: Annotated[str, "One sentence."] = ""
+
+    def __post_init__(self):
+        if self.line < 1:
+            raise ValueError("line must be positive")
+
+
+@attrs.frozen
+class Review:
+    bugs: list[Bug]
+    level: Level | None
+    _due: datetime.date | None = None
+
+
+class Row(TypedDict):
+    name: str
+    size: NotRequired[float]
+
+
+@dataclass
+class Tree:
+    children: list[Tree]
+
+
+@dataclass
+class Page(Generic[T]):
+    items: list[T]
+
+
+@dataclass
+class Scaled:
+    size: int
+    factor: InitVar[int] = 1
+    total: int = field(init=False, default=0)
+
+    def __post_init__(self, factor):
+        self.total = self.size * factor
+
+
+class Point(NamedTuple):
+    x: int
+    y: int = 0
+
+
+class Ticket(pydantic.BaseModel):
+    level: Level
+    opened: datetime.date
+    votes: int = pydantic.Field(ge=0)
+
+
+def ask(output, *answers):
+    with ScriptedAgent(*answers) as agent:
+        return query("Go", output=output, url=agent.url, keep_warm=0), agent.prompts
+
+
+def schema_in(prompt):
+    return json.loads(prompt.rpartition("\n")[2])
+
+
+DAY = datetime.date(2030, 1, 2)
+FITS = [
+    (Bug, {"line": 2.0}, Bug(2)),
+    (
+        Review,
+        {"bugs": [{"line": 1}], "level": "low", "_due": "2030-01-02"},
+        Review([Bug(1)], Level.LOW, DAY),
+    ),
+    (Review, {"bugs": [], "level": None}, Review([], None)),
+    (
+        list[Row],
+        [{"name": "a"}, {"name": "b", "size": 1}],
+        [{"name": "a"}, {"name": "b", "size": 1.0}],
+    ),
+    (Tree, {"children": [{"children": []}]}, Tree([Tree([])])),
+    (Page[Bug], {"items": [{"line": 1}]}, Page([Bug(1)])),
+    (Scaled, {"size": 2}, Scaled(2)),
+    (Point, {"x": 1}, Point(1)),
+    (
+        list[Ticket],
+        [{"level": "high", "opened": "2030-01-02", "votes": 0}],
+        [Ticket(level=Level.HIGH, opened=DAY, votes=0)],
+    ),
+    (dict[int, tuple[str, bool]], {"1": ["a", True]}, {1: ("a", True)}),
+    (dict[Level, set[int]], {"low": [1]}, {Level.LOW: {1}}),
+    (tuple[float | int, ...], [1, 1.5], (1, 1.5)),
+    (list[Bug | Point | None], [{"x": 1}, {"line": 1}, None], [Point(1), Bug(1), None]),
+    (Literal["yes", "no"], "no", "no"),
+    (Decimal, "1.10", Decimal("1.10")),
+    (
+        datetime.datetime,
+        "2030-01-02T03:04:05Z",
+        datetime.datetime(2030, 1, 2, 3, 4, 5, tzinfo=datetime.timezone.utc),
+    ),
+    (dict[str, Any], {"a": [None]}, {"a": [None]}),
+    (bool, False, False),
+]
+
+
+@pytest.mark.parametrize(("output", "data", "value"), FITS)
+def test_an_answer_becomes_a_value(output, data, value):
+    reply, [prompt] = ask(output, json.dumps(data))
+    assert repr(reply.value) == repr(value)
+    assert pickle.loads(pickle.dumps(reply)).value == value
+    assert structure(output, plain(value)) == value
+    jsonschema.validate(data, schema_in(prompt))
+
+
+@pytest.mark.parametrize(
+    ("output", "answer", "problem"),
+    [
+        (Bug, '{"line": "1"}', '$.line: expected integer, not "1"'),
+        (Bug, '{"line": true}', "expected integer, not true"),
+        (Bug, '{"line": 1.5}', "expected integer, not 1.5"),
+        (Bug, '{"line": 123456789012345678901234567890}', "expected integer"),
+        (Bug, '{"line": 1, "note": null}', "$.note: expected string, not null"),
+        (Bug, '{"lines": 1}', "$.line: is missing; $.lines: is not one of the keys (line, note)"),
+        (Bug, '{"line": 0}', "line must be positive"),
+        (Review, '{"bugs": [{}], "level": "mid"}', "$.bugs[0].line: is missing; $.level: expected"),
+        (list[str], '"abc"', "expected an array"),
+        (list[float], "[NaN]", "not valid JSON"),
+        (Literal[0, 1], "true", "expected one of [0,1]"),
+        (tuple[int, int], "[1, 2, 3]", "an array of 2 items"),
+        (datetime.date, '"2030-02-30"', "expected a date"),
+        (Ticket, '{"level": "low", "opened": "2030-01-02", "votes": "1"}', "$.votes"),
+        (Annotated[int, pydantic.Field(gt=5)], "5", "greater than 5"),
+        (Tree, '{"children":[' * 450 + "]}" * 450, "nested too deeply"),
+        (Bug, "I could not find any.", "no JSON value"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_nothing_is_coerced(output, answer, problem):
+    with pytest.raises(OutputError) as caught:
+        ask(output, answer)
+    assert problem in str(caught.value)
+    assert caught.value.partial == answer
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        'Sure!\n```json\n{"line": 2}\n```\nAnything else?',
+        '```{"line": 2}```',
+        'I found {"line": 2} in {the file} [1], see [this](x) :-[',
+        'For example:\n```json\n{"line": 1}\n```\nHere it is: {"line": 2}',
+        '{"line": 2}\n\nFor example, the first line would be:\n```json\n{"line": 1}\n```',
+        '```json\n{"line": 2}\n```\nI ruled out {"line": 1}.',
+        '```json\n{"line": 1}\n```\nCorrection: {"line": 2}',
+        '{"line": 1,}\nSorry, once more:\n{"line": 2}',
+        '```json\n{"line": 1\n```\nAgain:\n```json\n{"line": 2}\n```',
+        'It is {"line": 2}.\n```python\nx = (\n{"line": 1}\n)\n```',
+        '```json\n{"line": 2}\n```\nYour settings:\n```json\n{"debug": true}\n```',
+        '<think>\n{"line": 1}\n{"oh</think>It is {"line": 2}',
+    ],
+)
+def test_the_answer_is_picked_out_of_prose(answer):
+    reply, prompts = ask(Bug, answer)
+    assert (reply.value, len(prompts)) == (Bug(2), 1)
+
+
+def test_brackets_and_fences_in_a_string_are_text():
+    note = '} ] \\" ```json\n{"line": 1}\n```'
+    answer = f"Of [1, 2]:\n```json\n{json.dumps({'line': 2, 'note': note})}\n```\nSee {{x}}."
+    assert ask(Bug, answer)[0].value == Bug(2, note)
+
+
+@pytest.mark.parametrize(
+    ("output", "answer", "value"),
+    [
+        (list[int], "The primes are [2, 3], see [1].", [2, 3]),
+        (list[Bug], "The answer is [].", []),
+        (int, "I counted 3 files.\n\n42\n", 42),
+        (Bug | None, "There is none.\n```json\nnull\n```", None),
+    ],
+)
+def test_small_values_in_prose(output, answer, value):
+    assert ask(output, answer)[0].value == value
+
+
+@pytest.mark.parametrize(
+    ("output", "answer"),
+    [
+        (Tree, '{"children": [{"children": []}, {"chil'),
+        (Tree, '{"children": [\n{"children": []}\n,], }'),
+        (Tree, '{children: [\n{"children": []}\n]}'),
+        (Tree, '{"children": []}, "children": [{"children": []}]}'),
+        (Bug, '[\n{"line": 1}\n]'),
+        (Bug, '{"line": 1}, {"line": 2}'),
+        (Bug, '{"line": 2, "note": "as in\n```json\n{"line": 1}\n```\n"}'),
+        (Bug, '```json\n{"line": 1}\n```\nNo, rather {"line": 2, "no'),
+        (Bug, '```json\n{"line": 1}\n```\nBetter:\n```json\n{"line": "2"}\n```'),
+        (list[int], "I could not tell, see [1]."),
+        (list[Bug], "To do:\n- [ ] read the code"),
+        (list[int], "[[1, 2], [3"),
+        (int, "[\n1\n"),
+    ],
+)
+def test_a_fragment_or_a_draft_is_no_answer(output, answer):
+    with pytest.raises(OutputError):
+        ask(output, answer)
+
+
+@pytest.mark.parametrize("junk", ["[", '{"', '{"a":', "[1, 2] ", "```\n", " ", '"\\'])
+def test_long_junk_is_refused(junk):
+    with pytest.raises(OutputError):
+        ask(Bug, "So " + junk * 5_000)
+
+
+def test_a_repair_says_what_is_wrong(stage):
+    with stage.script('{"line": "2"}', '{"line": 2}', "Plain.").client() as client:
+        assert client.chat("Go", output=Bug).value == Bug(2)
+        assert client.chat("More").value is None
+        assert client.history()[0].text == "Go"
+    first, repair, last = stage.agent.prompts
+    assert '$.line: expected integer, not "2"' in repair
+    assert last == "More"
+    assert schema_in(first)["description"] == "A fault."
+    assert schema_in(first)["properties"] == {
+        "line": {"type": "integer", "description": "Counted from 1."},
+        "note": {"type": "string", "description": "One sentence."},
+    }
+
+
+def test_repairs_are_bounded_and_the_client_goes_on(stage):
+    with stage.script("a", "b", "c", '{"line": 1}').client() as client:
+        with pytest.raises(OutputError) as caught:
+            client.chat("Go", output=Bug)
+        assert (caught.value.partial, len(stage.agent.prompts)) == ("c", 3)
+        assert client.chat("Go", output=Bug).value == Bug(1)
+
+
+def test_only_the_last_passage_counts():
+    assert ask(Bug, ['{"line": 1}', ToolCall("look", {}), '{"line": 2}'])[0].value == Bug(2)
+
+
+def test_a_turn_that_is_cut_short_has_no_value():
+    with pytest.raises(IncompleteReplyError):
+        ask(int, ["12", Stop("max_tokens")])
+
+
+@pytest.mark.parametrize(
+    "output", [complex, list[bytes], Bug(1), {"a": int}, dict[Bug, int], "Bug"]
+)
+def test_an_unsupported_type_sends_nothing(output):
+    with ScriptedAgent() as agent, pytest.raises(TypeError, match="output="):
+        query("Go", output=output, url=agent.url)
+    assert agent.received == []
