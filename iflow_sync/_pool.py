@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, cast
 
 from attrs import evolve
 
 from ._backends import backend_for
+from ._batch.caller import wait_serving
+from ._batch.failures import Backoff
+from ._batch.job import Job, lasting, pinned
 from ._client import Client, one_turn, split
 from ._conversation import Conversation
+from ._errors import AgentConnectionError
 from ._keywords import Keywords, lists_options
 from ._prompt import Files
 from ._reply import Reply
 from ._slots import Slots
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from typing_extensions import Self, Unpack
+
+    from ._batch.crew import Crew
 
 
 class Pool:
@@ -39,12 +47,13 @@ class Pool:
             raise ValueError(f"wait_timeout= is 0 or more seconds, or None, not {wait_timeout!r}.")
         self.size = size
         self.wait_timeout = wait_timeout
-        lasting = {n: list(v) if isinstance(v, Iterator) else v for n, v in options.items()}
-        self._options = cast(Keywords, lasting)
-        self._options["cwd"] = split(self._options)[0].cwd  # as it is now, not at each call
+        options = lasting(options)
+        self._options = pinned(options, split(options)[0])
         self._tag = os.urandom(8).hex()
         self._slots = Slots(size)
         self._conversations: weakref.WeakSet[Conversation] = weakref.WeakSet()
+        self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+        self._backoff = Backoff()
 
     @lists_options
     def client(self, **options: Unpack[Keywords]) -> Client:
@@ -62,6 +71,43 @@ class Pool:
     ) -> Reply:
         """Run one turn in a new conversation."""
         return one_turn(self.client(**options), prompt, files, output)
+
+    @lists_options
+    def map(
+        self,
+        prompts: Iterable[str | Job],
+        *,
+        output: Any = None,
+        retries: int = 0,
+        checkpoint: str | os.PathLike[str] | None = None,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+        **options: Unpack[Keywords],
+    ) -> Generator[Reply, None, None]:
+        """Run each prompt in a new conversation, `size` at a time, and yield the replies in order.
+
+        A job that fails is a reply with `ok` false; an error that every job would meet raises.
+        Closing the generator cancels the running jobs. `retries` repeats a job after a failure
+        that may pass. `checkpoint` is a file that records finished jobs, which a later run skips.
+        `executor` runs the jobs in its workers. `progress` turns the bar on or off.
+        """
+        from ._batch.batch import Batch
+        from ._batch.crew import Crew
+
+        if type(retries) is not int or retries < 0:
+            raise ValueError(f"retries= is a whole number from 0 up, not {retries!r}.")
+        if not isinstance(checkpoint, (str, os.PathLike, type(None))):
+            raise TypeError(f"checkpoint= is a path, not {type(checkpoint).__name__}.")
+        if not isinstance(progress, (bool, type(None))):
+            raise TypeError(f"progress= is True, False or None, not {type(progress).__name__}.")
+        if hasattr(executor, "get_executor"):  # a Dask client
+            executor = cast(Any, executor).get_executor()
+        if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+            raise TypeError(f"executor= is a concurrent.futures.Executor, not {executor!r}.")
+        crew = Crew(self._slots, self._backoff, retries, executor)
+        self._crews.add(crew)
+        batch = Batch(prompts, output, {**self._options, **lasting(options)}, self._tag, crew)
+        return batch.start(checkpoint, progress)
 
     def warm(self) -> None:
         """Start enough agents for `size` conversations now. They stay for `keep_warm`."""
@@ -83,6 +129,8 @@ class Pool:
         from ._backends.acp.warm import warm_agents
 
         self._slots.close()
+        for crew in list(self._crews):
+            crew.stop(AgentConnectionError("The pool was closed before the batch was over."))
         for conversation in list(self._conversations):
             conversation.close()
         warm_agents.close_idle(self._tag)
@@ -101,7 +149,7 @@ class Pool:
         settings.pool = self._tag
 
         def admit(conversation: Conversation) -> None:
-            conversation.on_close = self._slots.take(wait_timeout)
+            conversation.on_close = self._slots.take(wait_timeout, wait_serving)
             self._conversations.add(conversation)
 
         return Client._over(backend_for(settings), callbacks, admit)

@@ -1,0 +1,1 @@
+"""`Pool.map`: many prompts, each in a new conversation."""

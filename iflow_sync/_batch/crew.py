@@ -1,0 +1,149 @@
+"""The threads that take a batch's jobs through their slots, attempts and retries."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, wait
+from contextlib import suppress
+from queue import SimpleQueue
+
+from .._client import Client
+from .._deadline import SLICE, Deadline
+from .._log import log
+from .._run import failure
+from .._slots import Slots
+from .._turn import CANCEL_GRACE
+from .caller import Caller
+from .failures import Backoff, is_shared, may_pass
+from .task import Outcome, Task, end, run_in_worker
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Crew:
+    def __init__(
+        self, slots: Slots, backoff: Backoff, retries: int, executor: Executor | None
+    ) -> None:
+        self.caller = Caller()
+        self.fatal: BaseException | None = None
+        """What stopped the batch, for its caller to raise."""
+        self.size = slots.size
+        self._slots, self._backoff = slots, backoff
+        self._retries, self._executor = retries, executor
+        self._queue: SimpleQueue[tuple[Task, Callable[[Outcome], None]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._clients: set[Client] = set()
+        self._stopped = threading.Event()
+        self._has_connected = False
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    def submit(self, task: Task, deliver: Callable[[Outcome], None]) -> None:
+        """`deliver` is called on one of the crew's threads, unless the job is cancelled."""
+        self._queue.put((task, deliver))
+        if len(self._threads) < self.size:
+            # Not a ThreadPoolExecutor, whose threads would keep Python from exiting.
+            thread = threading.Thread(target=self._work, name="iflow_sync-batch", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def stop(self, cause: BaseException | None = None) -> None:
+        """Cancel the running jobs and start no more, from any thread."""
+        if self.is_inherited:
+            return
+        if not self._stopped.is_set():
+            self.fatal = cause
+            self._stopped.set()
+        self._queue.put(None)
+        for client in list(self._clients):
+            end(client)
+        self.caller.leave()
+        self.caller.wake()
+
+    def close(self) -> None:
+        """Stop, and wait until the jobs that had finished are delivered."""
+        if not sys.is_finalizing():  # by then the threads are frozen
+            self.stop()
+            deadline = Deadline(CANCEL_GRACE, "")
+            for thread in self._threads:
+                if thread is not threading.current_thread():  # the garbage collector's choice
+                    thread.join(deadline.remaining())
+
+    def _work(self) -> None:
+        try:
+            with suppress(_Stopped):
+                while item := self._queue.get():
+                    task, deliver = item
+                    deliver(self._run(task))
+                    self.caller.wake()
+        except BaseException as error:
+            self.stop(error)
+        finally:
+            self._queue.put(None)  # for the next thread
+
+    def _run(self, task: Task) -> Outcome:
+        failures = 0
+        while True:
+            outcome = self._attempt(task)
+            reply, error = outcome.reply, outcome.reply.error
+            self._has_connected |= outcome.has_connected
+            if error is None and (reply.ok or not self._stopped.is_set()):
+                return outcome
+            self._check_not_stopped()
+            assert error is not None
+            failures += 1
+            if failures > self._retries or not may_pass(error):
+                if is_shared(task, outcome, self._has_connected):
+                    raise failure(reply, error)
+                return outcome
+            seconds = self._backoff.extend(failures, error.retry_after)
+            log.warning("A job failed, and is tried again in %.1f s: %s", seconds, error)
+
+    def _attempt(self, task: Task) -> Outcome:
+        while True:
+            self._backoff.wait(self._stopped)
+            give_back = self._slots.take(None, self._await_slot)
+            try:
+                if not self._backoff.remaining():  # a pause may have begun meanwhile
+                    executor = self._executor
+                    return self._here(task) if executor is None else self._there(task, executor)
+            finally:
+                give_back()
+
+    def _await_slot(self, place: threading.Event, seconds: float) -> bool:
+        is_admitted = place.wait(seconds)
+        self._check_not_stopped()
+        return is_admitted
+
+    def _here(self, task: Task) -> Outcome:
+        client = task.client(self.caller.adapt)
+        self._clients.add(client)
+        try:
+            self._check_not_stopped()  # only now, so that `stop` cannot miss the client
+            return task.attempt(client, self._note_connection)
+        finally:
+            self._clients.discard(client)
+
+    def _there(self, task: Task, executor: Executor) -> Outcome:
+        future = executor.submit(run_in_worker, task, os.urandom(16).hex())
+        while not future.done():  # `wait` alone misses a future that the executor dropped
+            if self._stopped.is_set():
+                future.cancel()
+                raise _Stopped
+            wait([future], SLICE)
+        return future.result()
+
+    def _note_connection(self) -> None:
+        self._has_connected = True
+
+    def _check_not_stopped(self) -> None:
+        if self._stopped.is_set():
+            raise _Stopped

@@ -1,0 +1,74 @@
+"""What a job's failure means: stop the batch, try again after a pause, or go on."""
+
+from __future__ import annotations
+
+import random
+import re
+import threading
+import time
+
+from .._deadline import SLICE
+from .._errors import (
+    AgentConnectionError,
+    AgentError,
+    AgentNotFoundError,
+    AgentTimeoutError,
+    AuthError,
+    IFlowError,
+    RateLimitError,
+    UnsupportedOptionError,
+)
+from .task import Outcome, Task
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
+_OTHER_END = frozenset(
+    ("agent", "url", "protocol", "remote", "api_key", "base_url", "auth_method_id", "headers")
+)
+# Agents pass a provider's failure on as text, under one code for everything.
+_OUTAGE = re.compile(
+    r"(?i)\b(408|50[0234]|529)\b|overloaded|unavailable|bad gateway|server[_ ]error|temporar"
+    r"|try again|timed? ?out|connection (error|reset|refused|closed)|econn|fetch failed|繁忙|稍后"
+)
+
+
+def may_pass(error: IFlowError) -> bool:
+    if isinstance(error, AgentError):
+        if isinstance(error.code, int) and 400 <= error.code < 600:
+            return error.code == 408 or error.code >= 500
+        return error.retry_after is not None or bool(_OUTAGE.search(str(error)))
+    return isinstance(error, (RateLimitError, AgentConnectionError, AgentTimeoutError))
+
+
+def is_shared(task: Task, outcome: Outcome, any_has_connected: bool) -> bool:
+    """Whether the other jobs would fail as this one did."""
+    error, own = outcome.reply.error, task.own_options
+    if error is None or own & _OTHER_END or isinstance(error, RateLimitError):
+        return False
+    if isinstance(error, (AuthError, AgentNotFoundError)):
+        return True
+    if isinstance(error, UnsupportedOptionError):
+        is_about_files = outcome.has_connected and task.prompt.attachments
+        return not is_about_files and not any(f"{name}=" in str(error) for name in own)
+    # An agent that no job has reached is as good as none.
+    return not any_has_connected and (not own or isinstance(error, AgentConnectionError))
+
+
+class Backoff:
+    """A pause in which none of a pool's jobs starts."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def extend(self, failures: int, retry_after: float | None) -> float:
+        """Pause after a job's `failures`th failure, and return for how many seconds."""
+        longest = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(failures - 1, 16))
+        seconds = max(retry_after or 0, random.uniform(longest / 2, longest))
+        self._until = max(self._until, time.monotonic() + seconds)
+        return seconds
+
+    def remaining(self) -> float:
+        return max(0.0, self._until - time.monotonic())
+
+    def wait(self, stopped: threading.Event) -> None:
+        while (seconds := self.remaining()) and not stopped.wait(min(seconds, SLICE)):
+            pass

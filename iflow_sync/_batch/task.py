@@ -1,0 +1,79 @@
+"""One attempt at a job, on a pool's thread or in an executor's worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from attrs import frozen
+
+from .._backends import backend_for
+from .._callbacks import Callbacks
+from .._client import Client, split
+from .._enums import StopReason
+from .._errors import IFlowError, fresh
+from .._keywords import Keywords
+from .._prompt import Prompt
+from .._reply import Reply
+
+
+@frozen
+class Outcome:
+    reply: Reply
+    has_connected: bool
+    answer: str = ""
+    """The text that `reply.value` was read from."""
+
+
+@frozen(repr=False)  # executors log their tasks, and the options hold keys
+class Task:
+    prompt: Prompt
+    output: Any
+    options: Keywords
+    own_options: frozenset[str]
+    """The names of the options that the job set for itself."""
+    pool: str
+
+    def client(self, adapt: Callable[[Callbacks], Callbacks] = lambda same: same) -> Client:
+        settings, callbacks = split(self.options)
+        settings.pool = self.pool
+        return Client._over(backend_for(settings), adapt(callbacks), None)
+
+    def attempt(self, client: Client, on_connect: Callable[[], None] = lambda: None) -> Outcome:
+        """A failure of the job is an outcome. An exception in the user's code is raised."""
+        has_connected = False
+        try:
+            try:
+                client.connect()
+                has_connected = True
+                on_connect()
+                run = client._start(self.prompt, self.output, None)
+            except (IFlowError, OSError, ValueError) as error:
+                if not isinstance(error, IFlowError) and not self.own_options:
+                    raise
+                return Outcome(failed(error), has_connected)
+            turn = run._cursor.turn
+            try:
+                return Outcome(run.wait(), True, turn.last_passage)
+            except IFlowError as error:
+                if error.reply is None or error.reply is not turn.reply:
+                    raise
+                return Outcome(error.reply, True)
+        finally:
+            end(client)
+
+
+def run_in_worker(task: Task, _unique: str) -> Outcome:
+    """Dask runs equal calls only once, so each call has an argument that is like no other."""
+    return task.attempt(task.client())
+
+
+def end(client: Client) -> None:
+    client._conversation.close(discard=client._options.session_id is None)
+
+
+def failed(error: Exception) -> Reply:
+    """The reply of a job that had no turn. It keeps no traceback, and so no attachments."""
+    kept = fresh(error) if isinstance(error, IFlowError) else IFlowError(str(error))
+    kept.__cause__ = None
+    return Reply(error=kept, stop_reason=StopReason.ERROR)

@@ -1,0 +1,186 @@
+"""A checkpoint lets a run go on, and is never trusted for other jobs."""
+
+import datetime
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tracemalloc
+from dataclasses import dataclass
+from pathlib import Path
+
+import attrs
+import pytest
+
+from iflow_sync import Job, Usage
+from iflow_sync.testing import Echo, Fail, Hang, Text, ToolCall
+from tests.batch_support import scripted_pools
+
+script = pytest.fixture(scripted_pools, name="script")
+
+SAMPLE = Path(__file__).parent / "data" / "checkpoint-v1.jsonl"
+
+
+@dataclass
+class Invoice:
+    total: int
+    due: datetime.date
+
+
+@attrs.define
+class Price:
+    cents: int = attrs.field(converter=lambda dollars: dollars * 100)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def records(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()[1:]]
+
+
+def test_a_killed_run_goes_on_without_repeating_what_finished_out_of_order(script, path):
+    before, _ = script(when={"slow": Hang()})
+    prompts = ["slow 0", "a", "b", "a", "slow 4", "c"]
+    program = f"""
+import iflow_sync
+list(iflow_sync.Pool(2, url={before.url!r}).map({prompts}, checkpoint="run.jsonl"))
+"""
+    after, pool = script()
+    with subprocess.Popen([sys.executable, "-c", program], cwd=path.parent) as child:
+        try:
+            before.wait_for("session/prompt", 30, count=5)
+            with pytest.raises(ValueError, match="Another batch"):
+                pool.map(prompts, checkpoint=path)
+        finally:
+            child.kill()
+    assert [record["job"] for record in records(path)] == [1, 2, 3]
+    assert list(pool.map(prompts, checkpoint=path)) == prompts
+    assert sorted(after.prompts) == ["c", "slow 0", "slow 4"]
+
+
+@pytest.mark.parametrize(("kept", "again"), [(-1, []), (-30, ["b"]), (9, ["a", "b"])])
+def test_a_torn_end_is_survived_and_appended_after(script, path, kept, again):
+    agent, pool = script(size=1)
+    list(pool.map(["a", "b"], checkpoint=path))
+    path.write_bytes(path.read_bytes()[:kept])
+    for _ in range(2):
+        assert list(pool.map(["a", "b", "c"], checkpoint=path)) == ["a", "b", "c"]
+    assert agent.prompts[2:] == [*again, "c"]
+    assert [record["reply"]["text"] for record in records(path)] == ["a", "b", "c"]
+
+
+def test_failed_jobs_and_damaged_records_run_again(script, path, caplog):
+    prompts = ["a", "b", "c", "d"]
+    list(script(size=1, when={"b": Fail("No")})[1].map(prompts, checkpoint=path))
+    lines = path.read_bytes().splitlines(keepends=True)
+    lines[3:] = b"\0\xff\n", lines[4].replace(b'"denied"', b'"other"')
+    path.write_bytes(b"".join(lines))
+    agent, pool = script(size=1)
+    assert list(pool.map(prompts, checkpoint=path)) == prompts
+    assert agent.prompts == ["b", "c", "d"]
+    assert "damaged" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["prompt", "file", "output", "model", "cwd", "own"])
+def test_a_record_is_never_used_for_another_job(script, path, tmp_path, caplog, change):
+    (file := tmp_path / "notes.txt").write_text("old")
+    agent, pool = script("[1]")
+    list(pool.map([Job("a", files=file)], output=list[int], checkpoint=path))
+    file.write_text("new" if change == "file" else "old")
+    own = {"env": {"REGION": "north"}} if change == "own" else {}
+    job = Job("b" if change == "prompt" else "a", files=file, **own)
+    changes = {"output": list[float], "model": "large", "cwd": tmp_path.parent}
+    options = {"output": list[int]} | {n: value for n, value in changes.items() if n == change}
+    for _ in range(2):
+        assert next(pool.map([job], checkpoint=path, **options)).value == [1]
+    assert len(agent.prompts) == 2
+    assert "have changed" in caplog.text
+
+
+def test_jobs_are_found_when_moved_and_equal_jobs_keep_their_own_replies(script, path):
+    agent, pool = script()
+    a1, b, a2 = (reply.session_id for reply in pool.map(["a", "b", "a"], checkpoint=path))
+    later = [reply.session_id for reply in pool.map(["c", "b", "a", "a", "a"], checkpoint=path)]
+    assert later[1:4] == [b, a1, a2]
+    assert sorted(agent.prompts[3:]) == ["a", "c"]
+
+
+@pytest.mark.parametrize("turn", ['{"cents": 2}', ['{"cents": 2}', ToolCall("todo")]])
+def test_a_typed_value_comes_back_as_it_was(script, path, turn):
+    agent, pool = script(turn)
+    for _ in range(2):
+        (reply,) = pool.map(["a"], output=Price, checkpoint=path)
+        assert reply.value == Price(2)
+    assert len(agent.prompts) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"My thesis", "not a checkpoint"),
+        (b'{"prompt": "a"}\n', "not a checkpoint"),
+        (b"\n\xff\xfe", "not a checkpoint"),
+        (b'{"format":"iflow_sync checkpoint","version":2}\n{"torn', "Upgrade"),
+    ],
+)
+def test_another_kind_of_file_is_refused_and_left_alone(script, path, content, words):
+    path.write_bytes(content)
+    mode = path.stat().st_mode
+    with pytest.raises(ValueError, match=words):
+        script()[1].map(["a"], checkpoint=path)
+    assert (path.read_bytes(), path.stat().st_mode) == (content, mode)
+
+
+def test_closing_a_batch_frees_its_checkpoint(script, path):
+    pool = script()[1]
+    first = pool.map(["a"], checkpoint=path)
+    with pytest.raises(ValueError, match="Another batch"):
+        pool.map(["a"], checkpoint=path)
+    first.close()
+    assert list(pool.map(["a"], checkpoint=path)) == ["a"]
+
+
+def test_the_file_is_private_and_holds_no_key(script, path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-inherited-0123")
+    path.touch(0o644)
+    answer = "postgres://user:password@host"
+    pool = script([ToolCall("env", output="sk-inherited-0123 sk-given-456789"), Echo()])[1]
+    for _ in range(2):
+        jobs = [Job(answer, env={"MY_TOKEN": "sk-given-456789"})]
+        assert list(pool.map(jobs, checkpoint=path)) == [answer]
+    assert b"sk-" not in path.read_bytes()
+    assert os.name == "nt" or stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_resuming_holds_few_replies_in_memory(script, path):
+    agent, pool = script(Text("x" * 10_000), size=1)
+    prompts = [f"p{number}" for number in range(200)]
+    assert all(reply.ok for reply in pool.map(prompts, checkpoint=path))
+    tracemalloc.start()
+    try:
+        assert sum(map(len, pool.map(prompts, checkpoint=path))) == 2_000_000
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 2
+    assert len(agent.prompts) == 200
+
+
+def test_a_stored_checkpoint_of_version_1_opens_whole(script, path, tmp_path):
+    shutil.copy(SAMPLE, path)
+    (tmp_path / "发票.txt").write_text("合计 12", encoding="utf-8")
+    agent, pool = script("Now it works.")
+    typed = Job("Read it", files=tmp_path / "发票.txt", model="large")
+    (invoice,) = pool.map([typed], output=Invoice, checkpoint=path)
+    first, second, failed = pool.map(["Edit", "Edit", "Fail"], checkpoint=path)
+    assert invoice.value == Invoice(12, datetime.date(2024, 5, 1))
+    assert (first, first.session_id, second.session_id) == ("改好了", "session-2", "session-3")
+    assert first.usage == Usage(input_tokens=10, output_tokens=2)
+    assert first.tool_calls[0].content[0].new_text == "new"
+    assert (first.denied[0].tool_name, first.plan[0].content) == ("shell", "Edit it")
+    assert (failed, agent.prompts) == ("Now it works.", ["Fail"])
