@@ -83,7 +83,7 @@ def is_record(cls: Any) -> bool:
 
 def fields_of(record: Any) -> list[Field]:
     """The fields of a dataclass, attrs class, TypedDict or NamedTuple, which may be generic."""
-    cls = get_origin(record) or record
+    cls: Any = get_origin(record) or record
     notes = class_documentation(cls)[1]
     variables = dict(zip(getattr(cls, "__parameters__", ()), get_args(record), strict=False))
     declared = {
@@ -108,7 +108,7 @@ def fields_of(record: Any) -> list[Field]:
             field(a.name, a.default is attrs.NOTHING, a.alias if a.init else None, a)
             for a in attrs.fields(cls)
         ]
-    if dataclasses.is_dataclass(cls):
+    if hasattr(cls, "__dataclass_fields__"):
         taken = inspect.signature(cls).parameters  # with InitVars, and no ClassVars
         stored = {f.name for f in dataclasses.fields(cls)}
         return [
