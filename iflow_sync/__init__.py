@@ -2,12 +2,10 @@
 
 __version__ = "0.1.0"
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from ._agents.remote import SSH, Docker
-from ._batch.job import Job
 from ._client import Client, close_idle_agents, query
-from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
 from ._enums import (
     HookEventType,
     MessageType,
@@ -46,12 +44,37 @@ from ._messages import (
     UsageMessage,
     UserMessage,
 )
-from ._pool import Pool
 from ._reply import Reply
 from ._run import Run
-from ._serialise import to_dict
-from ._tools import Tool, tool
 from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
+
+# These are imported on first use, so that a short script starts sooner.
+if TYPE_CHECKING:
+    from ._agents.remote import SSH, Docker
+    from ._batch.job import Job
+    from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
+    from ._pool import Pool
+    from ._serialise import to_dict
+    from ._tools import Tool, tool
+else:
+    _LAZY = {
+        "._agents.remote": ("SSH", "Docker"),
+        "._batch.job": ("Job",),
+        "._config": ("CommandConfig", "HookConfig", "MCPServerConfig", "Prices", "SubAgentConfig"),
+        "._pool": ("Pool",),
+        "._serialise": ("to_dict",),
+        "._tools": ("Tool", "tool"),
+    }
+
+    def __getattr__(name):
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*globals(), *(name for names in _LAZY.values() for name in names)]
+
 
 __all__ = [
     "SSH",

@@ -413,7 +413,7 @@ class Turn(Record):
         denied = {request.id for request in self.denied}
         finished = (ToolCallStatus.COMPLETED, ToolCallStatus.FAILED)
         if (
-            any(piece.strip() for passage in self._passages for piece in passage.pieces)
+            any(text and not text.isspace() for p in self._passages for text in p.pieces)
             or any(c.status in finished and c.id not in denied for c in self.calls.values())
             or self._changed_state
             or (self.prompt and self.prompt.is_command)

@@ -1,6 +1,7 @@
 """The reader thread, the writer thread and the one teardown that both transports share.
 
-Only the writer writes, so Ctrl-C cannot tear a message and a full buffer blocks no caller.
+A caller writes only what goes in one system call that cannot block, which spares a thread's waking.
+The writer does the rest, so Ctrl-C cannot tear a message and a full buffer blocks no caller.
 `close()` takes no lock and each of its steps can be repeated, because a finalizer may call it on
 any thread, at any point.
 """
@@ -19,6 +20,7 @@ from .._errors import AgentConnectionError, IFlowError, ProtocolError
 from .threads import Latch, join, spawn
 
 READ_SIZE = 64 * 1024  # larger buffers come from mmap, which makes each small read dear
+_SMALL = 4096
 PATIENCE = 1.0  # seconds that one step of a teardown may take
 
 
@@ -30,6 +32,8 @@ class Duplex(ABC):
         self._keepalive = keepalive
         # Each job returns the bytes to write. None ends the writer.
         self._outbox: SimpleQueue[Callable[[], bytes] | None] = SimpleQueue()
+        self._unwritten = 0  # jobs in the outbox or in the writer's hands
+        self._order = threading.RLock()
         self._cause: IFlowError | None = None
         self._forked = False
         self._reading_ended = Latch()
@@ -44,8 +48,26 @@ class Duplex(ABC):
         self._reader = spawn("reader", partial(self._run_reader, on_message, on_end))
 
     def send(self, message: bytes) -> None:
-        if self._cause is None:
-            self._outbox.put(partial(self._encode, message))
+        if self._cause is not None:
+            return
+        with self._order:
+            if self._unwritten or len(message) > _SMALL:
+                self._enqueue(partial(self._encode, message))
+                return
+            data = self._encode(message)
+            counts: list[int] = []
+            try:
+                self._write_now(data, counts)
+            except (OSError, ValueError):
+                pass  # the writer will wait, or meet the same failure
+            finally:
+                if rest := data[sum(counts) :]:
+                    self._enqueue(lambda: rest)
+
+    def _enqueue(self, job: Callable[[], bytes]) -> None:
+        with self._order:
+            self._unwritten += 1
+            self._outbox.put(job)
 
     def close(self) -> None:
         # In a fork and in a dying interpreter the threads are gone, and waiting would be in vain.
@@ -105,6 +127,8 @@ class Duplex(ABC):
             while job := self._next_job():
                 self._write(job())
                 del job  # an idle writer should not keep a large message alive
+                with self._order:
+                    self._unwritten -= 1
             self._write(self._farewell())
         except Exception:
             # The reader is about to learn the better cause: an exit status, or a close code.
@@ -115,10 +139,11 @@ class Duplex(ABC):
         try:
             return self._outbox.get(timeout=self._keepalive)
         except Empty:
-            return self._heartbeat
+            self._enqueue(self._heartbeat)
+            return self._outbox.get()
 
     def _heartbeat(self) -> bytes:
-        """What to write after `keepalive` seconds without a write."""
+        """What to write after `keepalive` seconds with nothing to do."""
         return b""
 
     def _farewell(self) -> bytes:
@@ -136,6 +161,13 @@ class Duplex(ABC):
     @abstractmethod
     def _write(self, data: bytes) -> None:
         """Write all of `data`."""
+
+    @abstractmethod
+    def _write_now(self, data: bytes, counts: list[int]) -> None:
+        """Write what fits without blocking, if that can be done, and note how much.
+
+        `counts.extend(map(...))` does both in C, where Ctrl-C cannot come between them.
+        """
 
     @abstractmethod
     def _loss(self) -> IFlowError:

@@ -61,6 +61,16 @@ class Pipe:
             if self._closing:
                 self.close()
 
+    def write_now(self, data: bytes, counts: list[int]) -> None:
+        """Write what fits without blocking, and add the number of bytes to `counts`."""
+        if sys.platform != "win32":
+            try:
+                with self._in_use:
+                    counts.extend(map(os.write, [self._file.fileno()], [data]))
+            finally:
+                if self._closing:
+                    self.close()
+
     def interrupt(self) -> None:
         if sys.platform != "win32":
             self._trigger.close()

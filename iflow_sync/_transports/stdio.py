@@ -31,6 +31,9 @@ class StdioTransport(Duplex):
     def _write(self, data: bytes) -> None:
         self._stdin.write(data)
 
+    def _write_now(self, data: bytes, counts: list[int]) -> None:
+        self._stdin.write_now(data, counts)
+
     def _loss(self) -> IFlowError:
         self._process.wait(PATIENCE)  # a pipe closes just before the exit status is known
         return self._process.exit_error()

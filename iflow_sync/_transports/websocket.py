@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import ssl
+import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -52,7 +53,7 @@ class WebSocketTransport(Duplex):
             self._last_ping = body
             if not self._pong_queued:
                 self._pong_queued = True
-                self._outbox.put(self._pong)
+                self._enqueue(self._pong)
         elif opcode == CLOSE:
             code = int.from_bytes(body[:2], "big") if body else 1005
             reason = f": {body[2:].decode(errors='replace')}" if body[2:] else ""
@@ -84,6 +85,10 @@ class WebSocketTransport(Duplex):
 
     def _write(self, data: bytes) -> None:
         self._stream.sendall(data)
+
+    def _write_now(self, data: bytes, counts: list[int]) -> None:
+        if sys.platform != "win32" and self._stream is self._socket:
+            counts.extend(map(self._socket.send, [data], [socket.MSG_DONTWAIT]))
 
     def _loss(self) -> IFlowError:
         return AgentConnectionError(f"The connection to the agent at {self._url} was lost.")

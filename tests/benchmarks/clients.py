@@ -127,10 +127,12 @@ class Listener:
     async def session_update(self, session_id, update, **more):
         print(update.content.text, end="")
 async def main():
-    agent = acp.connect_to_agent(Listener(), await create_websocket_stream(f"ws://{sys.argv[1]}/acp"))
+    stream = await create_websocket_stream(f"ws://{sys.argv[1]}/acp")
+    agent = acp.connect_to_agent(Listener(), stream)
     await agent.initialize(protocol_version=1)
     session = await agent.new_session(cwd="/", mcp_servers=[])
-    await agent.prompt(session_id=session.session_id, prompt=[TextContentBlock(type="text", text="english 20")])
+    prompt = [TextContentBlock(type="text", text="english 20")]
+    await agent.prompt(session_id=session.session_id, prompt=prompt)
     await agent.close()
 asyncio.run(main())
 """,

@@ -1,6 +1,7 @@
 """An agent in a process of its own that sends ready-made frames, so that only the client works.
 
 It serves ACP on stdio or, with `--port`, ACP over WebSocket and SSE over HTTP on one port.
+It calls itself iFlow or, with `--scripted`, the scripted agent, which can share its process.
 `paced N` sends a chunk every 2 ms, and `clock N` sends the time of sending as each chunk's text.
 """
 
@@ -30,17 +31,16 @@ PACE = 0.002
 HELLO = {
     "protocolVersion": 1,
     "isAuthenticated": True,
-    "agentInfo": {"name": "scripted", "version": "1"},
     "agentCapabilities": {"sessionCapabilities": {"close": {}}},
 }
 SESSION = "9b1deb4d-3b7d-4bad-9bdd-2b0d7b3dcb6d"
 
 
 @contextmanager
-def serving():
+def serving(*flags):
     """Start the agent on a port, and yield its address."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, "--port"], text=True, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "--port", *flags], text=True, **pipes) as process:
         yield f"127.0.0.1:{int(process.stdout.readline())}"
 
 
@@ -72,7 +72,8 @@ def answer(request, frame, write, sessions=itertools.count()):  # noqa: B008
         return
     method, result, session = request["method"], {}, None
     if method == "initialize":
-        result = HELLO
+        name = "scripted" if "--scripted" in sys.argv else "iflow-agent"
+        result = {**HELLO, "agentInfo": {"name": name, "version": "1"}}
     elif method == "session/new":
         result = {"sessionId": f"{SESSION[:-8]}{next(sessions):08}"}
     elif method == "session/prompt":

@@ -46,10 +46,13 @@ def compare(work, figures, target, names=NAMES):
     )
 
 
-def streaming(address, repeats):
+def streaming(address, other_address, repeats):
     table("Client CPU", "Work", *NAMES, "Ratio", "Target")
     for work, prompt, turns, units, target in WORK:
-        for transport, where in (("WebSocket", address), ("stdio", None)):
+        places = {"WebSocket": address, "stdio": None}
+        if prompt == "english 1":  # other agents cost a round trip more between two quick turns
+            places["WebSocket, not iFlow"] = other_address
+        for transport, where in places.items():
             contenders = {
                 name: functools.partial(cpu_each, client, where, prompt, turns, units)
                 for name, client in CLIENTS.items()
@@ -109,8 +112,8 @@ def delay_and_idle(address):
 
 def main(repeats):
     logging.disable(logging.CRITICAL)  # iflow-cli-sdk would pay for its log lines
-    with frame_agent.serving() as address:
-        streaming(address, repeats)
+    with frame_agent.serving() as address, frame_agent.serving("--scripted") as other_address:
+        streaming(address, other_address, repeats)
         server_sent_events(address, repeats)
         whole_script(address, repeats)
         delay_and_idle(address)

@@ -47,6 +47,7 @@ class IFlow(Profile):
     serves_websocket = True
     uses_client_files = False
     embeds_files = False
+    may_trail = False
     denies_by_cancelling = True
     protected = (".iflow", ".env")
     stand_in_session_ids = ("default-session",)

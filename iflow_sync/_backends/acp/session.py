@@ -168,7 +168,8 @@ class Session(Backend):
             self._agent_mode = None  # a command may have changed it
         self.set_mode(self.gate.mode, deadline)
         # Text can trail a turn's result. A round trip lets it arrive before the next turn starts.
-        if (window := self._finished_at + _LATE_TEXT_WINDOW - time.monotonic()) > 0:
+        window = self._finished_at + _LATE_TEXT_WINDOW - time.monotonic()
+        if window > 0 and previous and (self.profile.may_trail or previous.stopping):
             self.link.connection.request("_iflow_sync/flush", None, flushed := Response())
             flushed.arrived.wait(window)
 
