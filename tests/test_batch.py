@@ -35,6 +35,7 @@ from tests.batch_support import scripted_pools
 script = pytest.fixture(scripted_pools, name="script")
 
 BAD_KEY = Fail("Invalid API key")
+UNKNOWN = {"initialize": {"agentInfo": None}}  # the scripted agent by name takes every option
 LIMITED = Fail("Rate limit exceeded")
 
 
@@ -132,7 +133,9 @@ def test_jobs_share_the_pools_slots_and_wait_past_wait_timeout(script):
 
 
 def test_a_failure_or_bad_input_is_one_reply(script, tmp_path):
-    _, pool = script(size=1, when={"fail": Fail("No"), "crash": Exit(3), "key": BAD_KEY})
+    _, pool = script(
+        size=1, when={"fail": Fail("No"), "crash": Exit(3), "key": BAD_KEY}, results=UNKNOWN
+    )
     jobs = {
         "fail": "No",
         "crash": "3",
@@ -143,7 +146,8 @@ def test_a_failure_or_bad_input_is_one_reply(script, tmp_path):
         Job("a", max_budget_usd=5): "max_budget_usd=",
         Job("a", agent=[str(tmp_path / "nothing")]): "nothing",
         Job("a", agent="nonsense"): "nonsense",
-        Job("key", auth_method_id="mine"): "",
+        Job("a", mcp_servers=[{"name": "a", "type": "sse", "url": "http://127.0.0.1:1"}]): "sse",
+        Job("key", env={"MY_API_KEY": "sk-its-own"}): "Invalid API key",
     }
     *failed, last = pool.map([*jobs, "fine"])
     for reply, words in zip(failed, jobs.values(), strict=True):
@@ -178,7 +182,9 @@ def test_a_bad_key_stops_all_and_cancels_the_rest(script):
 @pytest.mark.parametrize("own", [{}, {"model": "mine"}])
 def test_an_error_that_every_job_would_meet_is_raised(script, options, kind, own):
     with pytest.raises(kind):
-        next(script()[1].map((Job(prompt, **own) for prompt in numbered()), **options))
+        next(
+            script(results=UNKNOWN)[1].map((Job(prompt, **own) for prompt in numbered()), **options)
+        )
 
 
 def test_a_failing_source_raises_after_the_jobs_before_it(script):

@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
-from iflow_sync.testing import Fail, ScriptedAgent
+from iflow_sync.testing import Fail, ScriptedAgent, ToolCall
 
 
 @pytest.fixture
 def agent():
-    with ScriptedAgent(when={"fail": Fail("No"), "key": Fail("Invalid API key")}) as agent:
+    when = {"fail": Fail("No"), "key": Fail("Invalid API key")}
+    with ScriptedAgent(when={**when, "make": ToolCall("shell", denied="Did not.")}) as agent:
         yield agent
 
 
@@ -74,6 +75,12 @@ def test_a_bad_file_is_refused_before_any_job(batch, agent, content, words):
 
 def test_format_text_sends_json_as_it_is(batch):
     assert batch('{"question": "a"}', "--format", "text")[1][0]["text"] == '{"question": "a"}'
+
+
+def test_a_request_is_denied_with_the_flag_that_would_allow_it(batch):
+    code, (line,), stderr = batch("make")
+    assert (code, line["text"], len(line["denied"])) == (0, "Did not.", 1)
+    assert "--auto-approve shell" in stderr
 
 
 def test_a_bad_key_stops_the_batch_with_its_own_code(batch, agent):

@@ -18,6 +18,7 @@ from .._errors import (
     RateLimitError,
     UnsupportedOptionError,
 )
+from .._secrets import secret_values
 from .task import Outcome, Task
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
@@ -44,11 +45,15 @@ def is_shared(task: Task, outcome: Outcome, any_has_connected: bool) -> bool:
     error, own = outcome.reply.error, task.own_options
     if error is None or own & _OTHER_END or isinstance(error, RateLimitError):
         return False
-    if isinstance(error, (AuthError, AgentNotFoundError)):
+    if isinstance(error, AuthError):
+        return not ("env" in own and secret_values(task.options["env"] or {}))
+    if isinstance(error, AgentNotFoundError):
         return True
     if isinstance(error, UnsupportedOptionError):
-        is_about_files = outcome.has_connected and task.prompt.attachments
-        return not is_about_files and not any(f"{name}=" in str(error) for name in own)
+        if outcome.has_connected and task.prompt.attachments:
+            return False
+        named = set(re.findall(r"(\w+)=", str(error)))
+        return not own or bool(named & task.options.keys() - own)
     # An agent that no job has reached is as good as none.
     return not any_has_connected and (not own or isinstance(error, AgentConnectionError))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import io
 import itertools
 import os
@@ -13,6 +14,7 @@ from typing import IO, TextIO
 
 from .._batch.job import Job
 from .._json import Json
+from .._messages import PermissionRequest
 from .._pool import Pool
 from .._serialise import to_dict
 from .agent_options import add_agent_options, client_options
@@ -49,6 +51,7 @@ def run(arguments: argparse.Namespace, screen: Screen) -> int:
         pool = stack.enter_context(Pool(arguments.jobs, **client_options(arguments)))
         replies = pool.map(
             _Jobs(to_run, total),
+            on_permission_request=functools.partial(_deny, screen),
             retries=arguments.retries,
             checkpoint=arguments.checkpoint,
             # On a terminal the lines show the progress, and a bar would be torn by them.
@@ -64,6 +67,12 @@ def run(arguments: argparse.Namespace, screen: Screen) -> int:
     if failures:
         screen.complain(f"{failures} of {total} jobs failed. The first is on {first}")
     return SOME_FAILED if failures else 0
+
+
+def _deny(screen: Screen, request: PermissionRequest) -> bool:
+    name = request.tool_name
+    screen.complain(f"Denied {name}: a batch asks nobody. To allow it, pass --auto-approve {name}.")
+    return False
 
 
 class _Jobs:
