@@ -152,6 +152,7 @@ def test_an_agent_that_stops_at_a_denial_is_asked_to_go_on(stage):
     assert client.chat("What is this?") == "I will look.\n\nIt is a library."
     assert "git_log" in stage.agent.prompts[1]
     assert [entry.role for entry in client.history()] == ["user", "assistant"]
+    assert stage.client(session_id=client.session_id).history() == client.history()
 
 
 def test_asking_it_to_go_on_is_bounded(stage):

@@ -121,6 +121,9 @@ class Claude(Profile):
             # It adds /v1 by itself.
             url = options.base_url.rstrip("/").removesuffix("/v1")
             env |= dict.fromkeys(_CLOUDS) | {"ANTHROPIC_BASE_URL": url}
+            if not options.api_key:  # a key or a login that is merely there is for another address
+                given = {name: options.env.get(name) for name in _CREDENTIALS}
+                env |= given if any(given.values()) else given | {"ANTHROPIC_API_KEY": "none"}
         if options.model:
             env["ANTHROPIC_MODEL"] = options.model
         return Launch([self.program], env)

@@ -24,6 +24,7 @@ class Gemini(Profile):
     install = "Install it with `npm install -g @google/gemini-cli`."
     wire_names = ("gemini-cli",)
     uses_client_files = False  # with them it cannot create a file
+    needs_structured_results = True
     protected = (".gemini",)
     notice = re.compile(r"(\[MODE_UPDATE\] \w+|\[Function Call: [\w.:-]+\])$")
 

@@ -147,6 +147,8 @@ class Profile:
     """Whether an attached text file may go as a `resource` block, rather than as more text."""
     reports_cost: bool = True
     """Whether the cost in its `usage_update` can be believed."""
+    needs_structured_results: ClassVar[bool] = False
+    """Whether it fails an MCP result whose text is a bare number, unless an object goes with it."""
     may_trail: ClassVar[bool] = True
     """Whether text can follow the result of a turn that was not cancelled."""
     denies_by_cancelling: ClassVar[bool] = False

@@ -4,15 +4,9 @@ import pytest
 
 from iflow_sync import Client, SessionNotFoundError, UnsupportedOptionError
 
+from ..agent_table import rows
 from .model import Hang
 from .support import supported
-
-CAN = {
-    "iflow": set(),
-    "qwen": {"list", "fork", "delete"},
-    "claude": {"list", "fork", "delete"},
-    "opencode": {"list", "fork"},
-}
 
 
 def test_a_conversation_survives_an_abort_and_a_new_model(rig):
@@ -49,10 +43,10 @@ def test_another_process_resumes_with_the_options_applied_again(rig):
 
 
 def test_list_fork_and_delete_work_or_are_refused(rig):
-    can = CAN[rig.name]
+    can = [name for name, cells in rows("Methods").items() if cells[rig.name] == "works"]
     with Client(**rig.options) as client:
         client.chat("My name is Ada.")
-        if "fork" in can:
+        if "fork()" in can:
             with client.fork() as twin:
                 twin.chat("TWIN-ONLY")
                 assert "My name is Ada." in rig.model.requests[-1].text
@@ -62,12 +56,12 @@ def test_list_fork_and_delete_work_or_are_refused(rig):
             with pytest.raises(UnsupportedOptionError):
                 client.fork()
     manager = Client(**rig.options)
-    if "list" in can:
+    if "list_sessions()" in can:
         assert client.session_id in [info.session_id for info in manager.list_sessions()]
     else:
         with pytest.raises(UnsupportedOptionError):
             manager.list_sessions()
-    if "delete" in can:
+    if "delete_session()" in can:
         manager.delete_session(client.session_id)
         assert client.session_id not in [info.session_id for info in manager.list_sessions()]
     else:

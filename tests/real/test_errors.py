@@ -1,9 +1,12 @@
 """A model's failure is a typed error on each real agent, and never an answer."""
 
+import os
+from contextlib import suppress
+
 import psutil
 import pytest
 
-from iflow_sync import AgentConnectionError, AuthError, Client, ContextWindowError
+from iflow_sync import AgentConnectionError, AuthError, Client, ContextWindowError, query
 
 from .model import Error, Hang
 from .rig import API_KEY
@@ -46,3 +49,13 @@ def test_a_killed_agent_is_noticed_and_leaves_nothing(rig):
     assert caught.value.exit_status is not None
     _, left = psutil.wait_procs(started, timeout=10)
     assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_an_inherited_key_is_not_sent_to_another_endpoint(rig, monkeypatch):
+    names = "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "IFLOW_API_KEY"
+    monkeypatch.setattr(os, "environ", dict.fromkeys(names, "sk-for-elsewhere"))
+    with suppress(AuthError):  # an agent may also insist on a key
+        query("Hello", **{**rig.options, "api_key": None, "inherit_env": True})
+    requests = [*rig.model.requests, *rig.model.side_requests]
+    assert requests or rig.name == "iflow"
+    assert not any("sk-for-elsewhere" in str(request.headers) for request in requests)

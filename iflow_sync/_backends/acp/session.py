@@ -31,16 +31,12 @@ from .asking import Request
 from .content import check_attachments, prompt_blocks
 from .link import Link
 from .rpc import METHOD_NOT_FOUND, NOT_FOUND, Response
-from .updates import MALFORMED, Translator
+from .updates import MALFORMED, NUDGE, Translator
 
 if TYPE_CHECKING:
     from .tool_server import ToolServer
 
 _MOST_NUDGES = 3
-_NUDGE = (
-    "Permission to use {} was denied. Do not try it again. Go on without it, and answer my last "
-    "request as well as you can."
-)
 _LATE_TEXT_WINDOW = 0.2
 _CLOSE_GRACE = 1.0
 _STOP_ALIASES = {"max_turns": "max_turn_requests"}
@@ -101,7 +97,9 @@ class Session(Backend):
         if self.options.tools:
             from .tool_server import ToolServer
 
-            self._tools = ToolServer(self.options, lambda: self.turn)
+            self._tools = ToolServer(
+                self.options, lambda: self.turn, self.profile.needs_structured_results
+            )
             self.translator.own_tools = {
                 known_as: tool.name
                 for tool in self.options.tools
@@ -196,7 +194,7 @@ class Session(Backend):
             turn.finish(outcome)
         elif self._nudges < _MOST_NUDGES:
             self._nudges += 1
-            turn.send(Prompt(_NUDGE.format(self._denied_tool)))
+            turn.send(Prompt(f"Permission to use {self._denied_tool}{NUDGE}"))
         else:
             turn.finish(StopReason.DENIED, outcome)
 

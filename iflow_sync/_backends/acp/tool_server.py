@@ -37,10 +37,13 @@ _HEARTBEAT = 1.0
 
 
 class ToolServer:
-    def __init__(self, options: Options, current_turn: Callable[[], Turn | None]) -> None:
+    def __init__(
+        self, options: Options, current_turn: Callable[[], Turn | None], structured: bool
+    ) -> None:
         self._options = options
         self._current_turn = current_turn
-        self._is_contacted = self._is_closed = self._needs_structure = False
+        self._is_contacted = self._is_closed = False
+        self._needs_structure = structured
         self._listed = threading.Event()
         self._running: dict[bytes, Callable[[], object]] = {}
         """For each call under way, by its request's id, what withdraws it."""
@@ -99,8 +102,6 @@ class ToolServer:
     def _answer(self, method: Any, request_id: Any, params: Json) -> bytes:
         result: Json = {}
         if method == "initialize":
-            # Gemini CLI parses a result's text as JSON, and fails the call unless it is an object.
-            self._needs_structure = "gemini" in str(params.get("clientInfo"))
             wanted = params.get("protocolVersion")
             result = {
                 "protocolVersion": wanted if wanted in _VERSIONS else _VERSIONS[0],

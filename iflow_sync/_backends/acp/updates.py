@@ -23,6 +23,12 @@ from .content import tool_content
 MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError)
 """What reading a frame of the wrong shape raises."""
 
+NUDGE = (
+    " was denied. Do not try it again. Go on without it, and answer my last request as well as "
+    "you can."
+)
+"""How the client's own prompt ends, when an agent has stopped at a denial."""
+
 _FINISHED = (ToolCallStatus.COMPLETED, ToolCallStatus.FAILED, ToolCallStatus.CANCELLED)
 _HOUSEKEEPING = ("available_commands_update", "session_info_update", "config_option_update")
 
@@ -187,11 +193,15 @@ class Translator:
             if kind not in _HOUSEKEEPING:
                 self._said = []
             return False
+        text = update["content"].get("text") or ""
+        if text.endswith(NUDGE):
+            self._record.part()
+            return True
         if not self._said:
             self.flush()
             self.begin(Record(None))
             self._records.append(self._record)
-        self._said.append(update["content"].get("text") or "")
+        self._said.append(text)
         self._record.prompt = Prompt("".join(self._said).strip("\u200b"))
         return True
 
