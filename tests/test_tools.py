@@ -386,3 +386,15 @@ def unknown(thing: "Missing"): ...  # noqa: F821
 def test_a_bad_tool_is_refused_at_once(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Client(agent="demo", tools=make())
+
+
+def test_a_call_without_arguments_is_reported_before_its_tool_runs(stage):
+    events = []
+
+    def wave():
+        """Wave."""
+        events.append("ran")
+
+    stage.script([CallTool("wave", {})] * 20)
+    stage.client(tools=[wave], on_tool_use=lambda call: events.append(call.tool_name)).chat("Go")
+    assert events == ["wave", "ran"] * 20

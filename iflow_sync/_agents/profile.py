@@ -101,6 +101,7 @@ class CallState:
     content: ToolContent = ()
     agent_info: AgentInfo | None = None
     is_announced: bool = False
+    is_claimed: bool = False
     own_name: str | None = None
     """The name of the user's Python tool, if this is a call of one."""
 

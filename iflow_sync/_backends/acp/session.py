@@ -98,7 +98,10 @@ class Session(Backend):
             from .tool_server import ToolServer
 
             self._tools = ToolServer(
-                self.options, lambda: self.turn, self.profile.needs_structured_results
+                self.options,
+                lambda: self.turn,
+                self.translator.claim,
+                self.profile.needs_structured_results,
             )
             self.translator.own_tools = {
                 known_as: tool.name

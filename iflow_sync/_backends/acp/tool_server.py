@@ -6,7 +6,6 @@ import itertools
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -17,7 +16,6 @@ from ..._config import MCPServerConfig
 from ..._deadline import SLICE, Deadline
 from ..._errors import AgentConnectionError
 from ..._json import Json, dumps, loads
-from ..._messages import ToolCallMessage
 from ..._options import Options
 from ..._secrets import Secrets
 from ..._tool_calls import call_tool
@@ -32,23 +30,25 @@ _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 _JSON = {"Content-Type": "application/json"}
 _LOCAL_PATIENCE, _REMOTE_PATIENCE = 15.0, 2.0
 """Seconds for an agent to make its first request, once its session is open."""
-_REPORT_PATIENCE = 0.25
 _HEARTBEAT = 1.0
 
 
 class ToolServer:
     def __init__(
-        self, options: Options, current_turn: Callable[[], Turn | None], structured: bool
+        self,
+        options: Options,
+        current_turn: Callable[[], Turn | None],
+        claim_call: Callable[[str, Any], str | None],
+        structured: bool,
     ) -> None:
         self._options = options
         self._current_turn = current_turn
+        self._claim_call = claim_call
         self._is_contacted = self._is_closed = False
         self._needs_structure = structured
         self._listed = threading.Event()
         self._running: dict[bytes, Callable[[], object]] = {}
         """For each call under way, by its request's id, what withdraws it."""
-        self._matched: dict[str, ToolCallMessage] = {}
-        self._matching = threading.Lock()
         self._server = LoopbackServer(self._handle)
         self._secrets = Secrets(self._server.token)
         self.config = MCPServerConfig(
@@ -131,7 +131,7 @@ class ToolServer:
             withdraw()
             results.put(failure("The call was cancelled."))
 
-        call_id = self._reported_id(turn, name, arguments)
+        call_id = self._claim_call(name, arguments) or f"{name}-{os.urandom(4).hex()}"
         withdraw = call_tool(turn, call_id, name, arguments, results.put)
         self._running[key] = give_up
         exchange.on_hang_up(give_up)
@@ -163,29 +163,6 @@ class ToolServer:
         if self._needs_structure:
             body["structuredContent"] = {"result": result.text}
         return _frame(id=request_id, result=body)
-
-    def _reported_id(self, turn: Turn, name: str, arguments: Any) -> str:
-        """The agent's id for a call. MCP does not carry it, and can overtake the ACP report."""
-        patience, pause = Deadline(_REPORT_PATIENCE, ""), 0.0001
-        while True:
-            with self._matching:
-                reported = turn.calls.copy()
-                self._matched = {i: c for i, c in self._matched.items() if reported.get(i) is c}
-                calls = [
-                    call
-                    for call in reported.values()
-                    if isinstance(call, ToolCallMessage)
-                    and call.tool_name == name
-                    and call.id not in self._matched
-                ]
-                if calls:
-                    call = next((call for call in calls if call.input == arguments), calls[0])
-                    self._matched[call.id] = call
-                    return call.id
-            # A call without arguments may be reported only when it has ended.
-            if not arguments or not patience.remaining():
-                return f"{name}-{os.urandom(4).hex()}"
-            time.sleep(pause := min(pause * 2, 0.01))
 
 
 def _frame(**fields: Any) -> bytes:

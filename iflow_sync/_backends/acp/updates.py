@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from typing import Any
 
 from ..._agents.profile import CallState, Profile
 from ..._enums import ToolCallStatus, ToolKind
@@ -29,6 +31,7 @@ NUDGE = (
 )
 """How the client's own prompt ends, when an agent has stopped at a denial."""
 
+_REPORT_PATIENCE = 0.25
 _FINISHED = (ToolCallStatus.COMPLETED, ToolCallStatus.FAILED, ToolCallStatus.CANCELLED)
 _HOUSEKEEPING = ("available_commands_update", "session_info_update", "config_option_update")
 
@@ -48,6 +51,7 @@ class Translator:
         self._records = records
         self._on_mode = on_mode
         self._cost = 0.0
+        self._changed = threading.Condition()  # other threads announce and claim calls too
         self._said: list[str] = []  # the pieces of a replayed prompt
         self.begin(Record(None))
 
@@ -140,14 +144,38 @@ class Translator:
         elif not call.content and isinstance(output := frame.get("rawOutput"), str):
             call.content = (output,)
         self._profile.describe(call, frame)
-        call.own_name = self.own_tools.get(call.name)
+        if self._profile.options.tools:
+            with self._changed:
+                call.own_name = self.own_tools.get(call.name)
+                self._changed.notify_all()
         return call
 
     def announce(self, call: CallState, size: int = 0) -> None:
         """Report a call, unless that has been done."""
-        if not call.is_announced:
-            call.is_announced = True
-            self._record.emit(call_message(call), size)
+        with self._changed:
+            if not call.is_announced:
+                call.is_announced = True
+                self._record.emit(call_message(call), size)
+
+    def claim(self, name: str, arguments: Any) -> str | None:
+        """Report the call of a Python tool that is about to run, and return the agent's id for it.
+
+        MCP does not carry that id, and can overtake the frame that does, so this waits briefly.
+        """
+
+        def unclaimed() -> list[CallState]:
+            calls = list(self._calls.values())
+            return [c for c in calls if (c.own_name or c.name) == name and not c.is_claimed]
+
+        with self._changed:
+            if not (calls := self._changed.wait_for(unclaimed, _REPORT_PATIENCE)):
+                return None
+            call = next((call for call in calls if call.input == arguments), calls[0])
+            call.is_claimed = True
+            if isinstance(arguments, dict):
+                call.input = call.input or arguments
+            self.announce(call)
+            return call.id
 
     def complete(self, tool_name: str, text: str) -> None:
         for call in list(self._calls.values()):
