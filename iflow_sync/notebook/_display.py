@@ -16,6 +16,7 @@ from ._views import View
 INTERVAL = 0.1
 _REST_PER_SECOND_DRAWN = 9
 _MOST_EARLY_DRAWS = 10
+_BLANK = View("", "")
 
 watching: ContextVar[LiveDisplay | None] = ContextVar("watching", default=None)
 
@@ -36,7 +37,7 @@ class LiveDisplay:
     def __init__(self) -> None:
         self._progress = Progress()
         self._handle = show(self._progress.view(), display_id=True)
-        self._is_stale = False
+        self._is_stale = self._is_overtaken = False
         self._due = 0.0
         self._early_draws = 0
 
@@ -45,27 +46,39 @@ class LiveDisplay:
         self._is_stale |= bool(messages)
         if time.monotonic() >= self._due:
             self._early_draws = max(0, self._early_draws - 1)
-            self.catch_up()
+            self._catch_up()
         elif self._early_draws < _MOST_EARLY_DRAWS and ToolCallMessage in map(type, messages):
             # A Python tool is about to take this thread, for who knows how long.
             self._early_draws += 1
-            self.catch_up()
+            self._catch_up()
 
-    def catch_up(self) -> None:
+    def make_way(self) -> None:
+        """Be up to date for a question that is about to be put, and then go on below it."""
+        self._catch_up()
+        self._is_overtaken = True
+
+    def _draw(self, view: View | Reply) -> None:
+        if self._is_overtaken:
+            self._handle.update(_BLANK)
+            self._handle, self._is_overtaken = show(view, display_id=True), False
+        else:
+            self._handle.update(view)
+
+    def _catch_up(self) -> None:
         if self._is_stale:
             began = time.monotonic()
-            self._handle.update(self._progress.view())
+            self._draw(self._progress.view())
             now = time.monotonic()
             self._due = now + max(INTERVAL, (now - began) * _REST_PER_SECOND_DRAWN)
             self._is_stale = False
 
     def finish(self, reply: Reply) -> None:
-        self._handle.update(reply)
+        self._draw(reply)
         events = running_shell().events
 
         def show_once(outcome: Any) -> None:
             events.unregister("post_run_cell", show_once)
             if outcome is not None and outcome.result is reply:  # shown again, as the cell's value
-                self._handle.update(View("", ""))
+                self._handle.update(_BLANK)
 
         events.register("post_run_cell", show_once)

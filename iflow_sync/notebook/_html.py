@@ -17,10 +17,11 @@ _STYLE = """
 div.iflow p{margin:.5em 0}
 div.iflow code{background:#8882;color:inherit;padding:.1em .3em;border-radius:3px}
 div.iflow pre{background:#8882;color:inherit;margin:.4em 0;padding:.5em .7em;border-radius:4px;
- font-size:.9em;line-height:1.4;white-space:pre-wrap;overflow:auto}
+ font-family:var(--jp-code-font-family,monospace);font-size:.9em;line-height:1.4;
+ white-space:pre-wrap;overflow:auto}
 div.iflow details pre{max-height:26em}
 div.iflow table{margin:.6em 0;table-layout:auto;font-size:inherit}
-div.iflow th,div.iflow td{text-align:left;max-width:none}
+div.iflow.iflow tr th,div.iflow.iflow tr td{text-align:left;max-width:none}
 .iflow summary{cursor:pointer;display:list-item}
 .iflow ins,.iflow del{text-decoration:none;display:inline-block;width:100%}
 .iflow ins{background:#2ea04340}

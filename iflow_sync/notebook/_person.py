@@ -30,6 +30,8 @@ def approve(request: PermissionRequest) -> bool:
             "Denied, since this front end takes no input. "
             f"To allow it, pass auto_approve=[{one_line(request.tool_name)!r}]."
         )
+    else:
+        _remark("Allowed." if allowed else "Denied.")
     return bool(allowed)
 
 
@@ -45,7 +47,7 @@ def answer(question: Question) -> str | list[str] | None:
 
 def _present(heading: str, lines: list[str], diffs: list[list[str]]) -> None:
     if display := watching.get():
-        display.catch_up()
+        display.make_way()
     parts = [f"<b>{_html.text(visible(heading))}</b>", _html.pre(lines) if lines else ""]
     plain = [heading, *(f"  | {line}" for block in (lines, *diffs) for line in block)]
     html = _html.frame([*parts, *map(coloured, diffs)], "asking")
