@@ -70,7 +70,7 @@ class Site:
 
         def address():
             assert self.process.poll() is None, log.read_text()
-            return re.search(r"(http://127\.0\.0\.1:[1-9]\d*)\s", log.read_text())
+            return re.search(r"(http://127\.0\.0\.1:[1-9]\d*)[/\s]", log.read_text())
 
         try:
             self.url = until(address)[1]

@@ -101,7 +101,7 @@ def test_stop_and_failure_keep_the_conversation_and_reset_ends_it(page):
     expect(page.get_by_role("status")).to_have_text("Ready")
     page.reload()
     expect(page.locator(".user")).to_have_text(["hang", "fail", "edit"])
-    press(page, "New conversation")
+    press(page, "New chat")
     expect(page.locator(".user")).to_have_count(0)
 
 

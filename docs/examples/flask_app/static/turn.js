@@ -71,11 +71,13 @@ export class Turn {
 
   #call({ id, name, label }) {
     if (!this.#calls.has(id)) {
-      this.#calls.set(id, this.#add(element("details", "call", element("summary"), element("div"))));
+      const card = element("details", "call", element("summary"), element("div"));
+      this.#calls.set(id, this.#add(card));
     }
     const call = this.#calls.get(id);
     const title = element("span", "title", label === name ? "" : visible(label ?? ""));
-    call.firstChild.replaceChildren(element("code", "", visible(name)), title, element("span", "badge"));
+    const tool = element("code", "", visible(name));
+    call.firstChild.replaceChildren(tool, title, element("span", "badge"));
     return call;
   }
 
@@ -92,7 +94,7 @@ export class Turn {
   }
 
   // Nothing is shortened here: the harm could be in the part left out.
-  #ask({ id, name, title, input, paths = [], diffs = [] }) {
+  #ask({ id, name, kind, title, input = {}, paths = [], diffs = [] }) {
     const call = this.#call({ id, name, label: title });
     const request = element("div", "request", element("span", "", "Allow this call?"));
     for (const [label, allow] of [["Deny", false], ["Approve", true]]) {
@@ -102,7 +104,9 @@ export class Turn {
         this.#answer(id, allow);
       };
     }
-    const others = paths.filter((path) => !diffs.some((change) => change.path === path));
+    if (kind === "edit" && diffs.length) input = {}; // it repeats the diff
+    const shown = [...Object.values(input), ...diffs.map((change) => change.path)];
+    const others = paths.filter((path) => !shown.includes(path));
     const places = others.map((path) => element("p", "path", visible(path)));
     call.lastChild.replaceChildren(...inputs(input), ...places, ...diffs.map(diff), request);
     call.open = true;
