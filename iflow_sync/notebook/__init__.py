@@ -16,8 +16,9 @@ __all__ = ["answer", "approve", "load_ipython_extension", "mimebundle", "watch"]
 
 def load_ipython_extension(shell: Any) -> None:
     """Add `%iflow` and `%%iflow`. `%load_ext iflow_sync` calls this."""
-    from ._magic import Magic
+    from ._magic import Magic, keep_prompt_as_typed
 
     magic = Magic(shell)
     shell.register_magic_function(magic.choose, "line", "iflow")
     shell.register_magic_function(magic.say, "cell", "iflow")
+    shell.input_transformers_cleanup.insert(0, keep_prompt_as_typed)

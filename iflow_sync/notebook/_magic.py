@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import cell_magic
 from IPython.core.magic import no_var_expand
 
 from .._client import Client
@@ -77,6 +78,15 @@ class Magic:
             )
         keywords: dict[str, Any] = self._shell.ev(call)
         return keywords
+
+
+def keep_prompt_as_typed(lines: list[str]) -> list[str]:
+    """Quote a `%%iflow` cell before IPython strips `>>>` and `...` from the starts of its lines."""
+    cell = "".join(lines).lstrip()
+    if cell.split(maxsplit=1)[:1] != ["%%iflow"]:
+        return lines
+    quoted: list[str] = cell_magic(cell.splitlines(keepends=True))  # type: ignore[no-untyped-call]
+    return quoted
 
 
 def _has_only_keywords(call: str) -> bool:

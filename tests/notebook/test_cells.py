@@ -108,7 +108,9 @@ def test_stop_reaches_a_python_tool_on_the_cells_thread(kernel, connect):
     kernel.run(SLOW_TOOL)
     connect(CallTool("slow", {}), "Second", options="tools=[slow]")
     stop = once_shown("Inside the tool", kernel.interrupt)
-    assert "Stopped" in kernel.run("watch(client.send('Go'))", on_frame=stop).html
+    cell = kernel.run("watch(client.send('Go'))", on_frame=stop)
+    assert "slow" in Page(cell.frames[cell.frames.index("Inside the tool") - 1]).text
+    assert "Stopped" in cell.html
     assert kernel.value("client.chat('Again')") == "Second"
 
 
@@ -172,6 +174,13 @@ def test_the_magic_holds_one_conversation_until_told_otherwise(kernel, connect):
     kernel.run("%iflow new agent='demo'")
     assert kernel.value("client.chat('Still open?')") == "Second"
     assert agent.prompts[0] == "Costs $HOME {client}"
+
+
+def test_the_magic_sends_a_pasted_session_as_typed(kernel, connect):
+    agent, prompt = connect("Fine"), "Why?\n    >>> f(1,\n    ...   2)\nIn [1]: 3\n!ls\nwhat?"
+    kernel.run("%load_ext iflow_sync\n%iflow use client")
+    kernel.run(f"\n%%iflow\n{prompt}")
+    assert agent.prompts == [prompt]
 
 
 @pytest.mark.parametrize(
