@@ -11,7 +11,7 @@ from . import _options
 from ._backends import Backend, backend_for
 from ._callbacks import Callbacks
 from ._conversation import Conversation
-from ._deadline import Deadline
+from ._deadline import NEVER, Deadline
 from ._enums import PermissionMode, Status
 from ._errors import IFlowError, UnsupportedOptionError
 from ._keywords import Keywords, check_names, lists_options
@@ -182,16 +182,20 @@ class Client:
 
     def fork(self) -> Client:
         """A new client with the same options, for a copy of the conversation so far."""
-        with self._conversation.floor():
-            self._make_way(None)
-            backend = self._ask(lambda backend, deadline: backend.fork(deadline))
+
+        def copy() -> Any:
+            self._make_way(NEVER)
+            return self._ask(lambda backend, deadline: backend.fork(deadline))
+
+        backend = self._conversation.with_floor(NEVER, copy)
         return Client._over(backend, self._callbacks, self._admit)
 
     def request(
         self, method: str, params: dict[str, Any] | None = None, *, timeout: float | None = None
     ) -> Any:
         """Send a raw request and return its result. The wait is bounded by `idle_timeout`."""
-        limit = self._deadline(timeout) or Deadline(self._options.idle_timeout, "idle_timeout")
+        if (limit := self._deadline(timeout)) is NEVER:
+            limit = Deadline(self._options.idle_timeout, "idle_timeout")
         return self._ask(lambda backend, _: backend.request(method, params, limit))
 
     def __repr__(self) -> str:
@@ -212,9 +216,9 @@ class Client:
             backend.jobs.pop(0)(self._callbacks)
         return result
 
-    def _deadline(self, timeout: float | None) -> Deadline | None:
+    def _deadline(self, timeout: float | None) -> Deadline:
         seconds = self._options.timeout if timeout is None else _options.timeout(timeout)
-        return None if seconds is None else Deadline(seconds, "timeout")
+        return NEVER if seconds is None else Deadline(seconds, "timeout")
 
     def _start(self, prompt: Prompt, output: Any, timeout: float | None) -> Run:
         conversation, deadline = self._conversation, self._deadline(timeout)
@@ -224,15 +228,18 @@ class Client:
 
             review = Output(output)
             instructions = review.instructions
-        with conversation.floor(deadline):
+
+        def begin() -> Run:
             self._make_way(deadline)
             turn = conversation.begin(prompt, deadline, instructions, review)
             cursor = self._latest = self._own.cursor = Cursor(turn, conversation, self._callbacks)
-        return Run(cursor, self)
+            return Run(cursor, self)
 
-    def _make_way(self, deadline: Deadline | None) -> None:
+        return conversation.with_floor(deadline, begin)
+
+    def _make_way(self, deadline: Deadline) -> None:
         """Wait for the turn before, and read it first if nobody else is going to."""
-        if self._latest:
+        if self._latest and not self._latest.is_done:
             self._latest.set_aside(deadline)
         self._conversation.await_settling(deadline)
 

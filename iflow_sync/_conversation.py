@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from attrs import evolve
 
 from . import _fork
 from ._backends import Backend, backend_for
-from ._deadline import Deadline
+from ._deadline import NEVER, SLICE, Deadline
 from ._enums import HookEventType, Status
 from ._errors import AgentConnectionError, AgentError, IFlowError, fresh
 from ._hooks import run_hooks
@@ -18,6 +18,7 @@ from ._prompt import Prompt
 from ._turn import Turn
 from ._values import Usage
 
+_T = TypeVar("_T")
 _CLOSED = "The client is closed. Make a new Client; session_id= goes on with the conversation."
 _INHERITED = "This client was connected before the process forked. Make a new Client in the child."
 
@@ -61,9 +62,9 @@ class Conversation:
     def is_unused(self) -> bool:
         return not (self._is_open or self._over)
 
-    def deadline(self, sooner: Deadline | None = None) -> Deadline:
+    def deadline(self, sooner: Deadline = NEVER) -> Deadline:
         own = Deadline(self.backend.options.connect_timeout, "connect_timeout")
-        return sooner if sooner and sooner.moment < own.moment else own
+        return sooner if sooner.moment < own.moment else own
 
     def check_usable(self) -> None:
         if self._over:
@@ -84,29 +85,34 @@ class Conversation:
                 "Use another Client there, or wait until the turn is over."
             )
 
-    @contextmanager
-    def floor(self, deadline: Deadline | None = None) -> Iterator[None]:
-        """Keep other threads from connecting or starting a turn."""
+    def with_floor(self, deadline: Deadline, action: Callable[..., _T], *arguments: Any) -> _T:
+        """Run `action` while other threads are kept from connecting or starting a turn."""
         self.check_usable()
         self.check_not_in_callback()
-        deadline = deadline or Deadline(None, "")
-        deadline.wait(lambda seconds: self._floor.acquire(timeout=seconds), "previous turn")
+        taken: list[bool] = []
         try:
+            # `extend` notes the outcome in C, where Ctrl-C cannot come between the two.
+            taken.extend(map(self._floor.acquire, [False]))
+            while not taken[-1]:
+                if not (left := deadline.remaining()):
+                    raise deadline.error("previous turn")
+                taken.extend(map(self._floor.acquire, [True], [min(left, SLICE)]))
             self.check_usable()
-            yield
+            return action(*arguments)
         finally:
-            self._floor.release()
+            if taken and taken[-1]:
+                self._floor.release()
 
     def connected(self, deadline: Deadline, *, in_session: bool = True) -> Backend:
         """The backend, connected first if need be. After a failure the next call tries afresh."""
         self.check_usable()
         if not self._is_open:
-            with self.floor(deadline):
-                if not self._is_open:
-                    self._connect(deadline, in_session)
+            self.with_floor(deadline, self._connect, deadline, in_session)
         return self.backend
 
     def _connect(self, deadline: Deadline, in_session: bool) -> None:
+        if self._is_open:
+            return
         backend, self._connect_error = self.backend, None
         try:
             if not self._is_touched:
@@ -129,15 +135,15 @@ class Conversation:
     def begin(
         self,
         prompt: Prompt,
-        deadline: Deadline | None,
+        deadline: Deadline,
         instructions: str = "",
         review: Callable[[Turn], None] | None = None,
     ) -> Turn:
         """Start a turn. The caller has the floor, and the turn before has settled."""
-        spent = (self.usage or Usage()).estimated_cost or 0.0
-        backend = self.backend
+        backend, usage = self.backend, self.usage
+        spent = (usage and usage.estimated_cost) or 0.0
         turn = Turn(prompt, backend.options, backend.gate, backend, spent=spent, review=review)
-        self._earlier_usage, self.turn = self.usage, turn
+        self._earlier_usage, self.turn = usage, turn
         try:
             self.connected(connecting := self.deadline(deadline))
             if backend.lost:
@@ -145,8 +151,7 @@ class Conversation:
             backend.prepare(prompt, connecting)
             if not turn.stop_at_limit():  # which is also true after an abort
                 backend.records.append(turn)
-            if deadline:
-                turn.limit(deadline)
+            turn.limit(deadline)
             turn.send(evolve(prompt, text=prompt.text + instructions) if instructions else prompt)
         except BaseException as error:
             if isinstance(error, IFlowError):
@@ -155,10 +160,10 @@ class Conversation:
             raise
         return turn
 
-    def await_settling(self, deadline: Deadline | None) -> None:
+    def await_settling(self, deadline: Deadline) -> None:
         """Wait until the other end has finished with the last turn."""
-        turn, deadline = self.turn, deadline or Deadline(None, "")
-        while turn and not turn.settled.is_set() and deadline.remaining():
+        turn = self.turn
+        while turn and not turn.settled.is_set and deadline.remaining():
             turn.settled.wait(min(turn.patience(), deadline.remaining()))
         if turn and not deadline.remaining():
             raise deadline.error("previous turn")
@@ -174,7 +179,7 @@ class Conversation:
             return
         self._over = _CLOSED
         try:
-            turn = self.turn if self.turn and not self.turn.settled.is_set() else None
+            turn = self.turn if self.turn and not self.turn.settled.is_set else None
             if turn:
                 turn.abort(AgentConnectionError("The client was closed during the turn."))
             if discard and self._is_open:

@@ -22,7 +22,8 @@ class Deadline:
         self.moment = time.monotonic() + self._seconds
 
     def remaining(self) -> float:
-        return max(0.0, self.moment - time.monotonic())
+        left = self.moment - time.monotonic()
+        return left if left > 0 else 0.0
 
     def error(self, phase: str) -> AgentTimeoutError:
         return AgentTimeoutError(
@@ -36,6 +37,9 @@ class Deadline:
         while not attempt(min(SLICE, self.remaining())):
             if not self.remaining():
                 raise self.error(phase)
+
+
+NEVER = Deadline(None, "")
 
 
 def later(seconds: float, action: Callable[[], object]) -> threading.Timer:

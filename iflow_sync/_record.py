@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from attrs import Factory, define
+from typing import Any, NamedTuple
 
 from ._messages import Message, PlanMessage, ToolCallMessage, ToolResultMessage
 from ._prompt import Prompt
 from ._values import HistoryEntry, PlanEntry
 
 
-@define
-class _Passage:
+class _Passage(NamedTuple):
     """Unbroken answer text. `gap` is what makes a blank line between it and the one before."""
 
-    gap: str = ""
-    pieces: list[str] = Factory(list)
+    gap: str
+    pieces: list[str]
 
 
 class Record:
@@ -75,6 +72,14 @@ class Record:
     @property
     def text(self) -> str:
         return "".join([p.gap + "".join(p.pieces) for p in self._passages])
+
+    @property
+    def has_words(self) -> bool:
+        for passage in self._passages:
+            for piece in passage.pieces:
+                if piece and not piece.isspace():
+                    return True
+        return False
 
     @property
     def final(self) -> str:

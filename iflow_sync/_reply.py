@@ -32,7 +32,8 @@ class Reply(str):
 
     def __new__(cls, text: str = "", **facts: Any) -> Reply:
         reply = super().__new__(cls, text)
-        vars(reply).update({"final": text, **facts})
+        facts.setdefault("final", text)
+        reply.__dict__ = facts
         return reply
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ._callbacks import Callbacks, Job
 from ._conversation import Conversation
-from ._deadline import Deadline
+from ._deadline import NEVER, Deadline
 from ._errors import IFlowError, IncompleteReplyError, fresh
 from ._messages import (
     AssistantMessage,
@@ -25,6 +25,7 @@ from ._messages import (
 from ._reply import Reply
 from ._turn import Turn
 
+_BRIEF = 0.05
 _LONGEST_BATCH = 1000
 _PAUSE = UnknownMessage(None)  # for `batches`: nothing more is ready, or user code is next
 
@@ -51,9 +52,12 @@ class Cursor:
         with self._handover:
             self.thread, self.is_begun = threading.current_thread(), True
         if not self.is_done:
-            yield from self._take_backlog()
+            backlog = self._backlog
+            while backlog:
+                yield backlog.popleft()
             yield from self._read(interval)
-            yield from self._take_backlog()
+            while backlog:
+                yield backlog.popleft()
         self.is_done = True
         if (reply := self.turn.reply) is not None and (error := _fault(reply)):
             raise error
@@ -91,7 +95,7 @@ class Cursor:
     def is_mine(self) -> bool:
         return self.thread is threading.current_thread() or not self.thread.is_alive()
 
-    def set_aside(self, deadline: Deadline | None) -> None:
+    def set_aside(self, deadline: Deadline) -> None:
         """Read the turn to its end, to make way for the next, unless another thread is going to.
 
         Its messages stay readable.
@@ -102,16 +106,12 @@ class Cursor:
                 return
             if self.is_begun:
                 turn.cancel()
-            elif deadline:
+            else:
                 turn.limit(deadline)
             for message in self._read(None):
                 self._backlog.append(message)
         if not self.is_begun and turn.reply is not None and turn.reply.error:
             turn.options.log.warning("A turn that nobody read failed: %s", turn.reply.error)
-
-    def _take_backlog(self) -> Iterator[Message]:
-        while self._backlog:
-            yield self._backlog.popleft()
 
     def _read(self, interval: float | None) -> Iterator[Message]:
         """Yield messages until the turn ends, and leave its closing ones in the backlog."""
@@ -146,17 +146,20 @@ class Cursor:
             yield item
 
     def _wait(self, interval: float | None) -> tuple[Message | Job | None, int]:
-        turn, limit = self.turn, Deadline(interval, "")
+        turn, limit = self.turn, NEVER if interval is None else Deadline(interval, "")
+        # Most waits are short, so the idle clock is looked at only after a first brief one.
+        seconds = min(_BRIEF, interval or _BRIEF)
         while True:
             self._conversation.check_not_inherited()
             has_ended = turn.reply is not None
             try:
-                return turn.queue.get(True, min(turn.patience(), limit.remaining()))
+                return turn.queue.get(True, seconds)
             except Empty:
                 if has_ended:  # a Ctrl-C took the end mark
                     return None, 0
                 if not limit.remaining():
                     return _PAUSE, 0
+            seconds = min(turn.patience(), limit.remaining())
 
     def _close_out(self) -> None:
         reply = self.turn.reply

@@ -18,7 +18,7 @@ from typing import Any, Protocol, TypeVar
 from attrs import evolve
 
 from ._callbacks import Callbacks, Job
-from ._deadline import SLICE, Deadline, later
+from ._deadline import NEVER, SLICE, Deadline, later
 from ._enums import HookEventType, StopReason, ToolCallStatus
 from ._errors import IFlowError, IncompleteReplyError, ProtocolError, fresh
 from ._gate import Gate, Refusal
@@ -28,6 +28,7 @@ from ._options import Options
 from ._prompt import Prompt
 from ._record import Record
 from ._reply import Reply
+from ._transports.threads import Latch
 from ._values import Question, Usage
 
 _T = TypeVar("_T")
@@ -77,7 +78,7 @@ class Turn(Record):
         """Counts signs of life, to tell a quiet agent from a busy one."""
         self.in_user_code = False
         self.reply: Reply | None = None
-        self.settled = threading.Event()
+        self.settled = Latch()
         self.usage: Usage | None = None
         self.model_calls: int | None = None
         self.model_outcome: IFlowError | str | None = None
@@ -97,7 +98,7 @@ class Turn(Record):
         self._review = review
         self._reviewed: tuple[str, str | None] = StopReason.END_TURN, None
         self._signs_seen = -1
-        self._idle = Deadline(None, "")
+        self._idle = NEVER
         self._began = time.monotonic()
         self._lock = threading.RLock()
         self._agent_is_working = False
@@ -279,7 +280,8 @@ class Turn(Record):
     # What the caller's side does.
 
     def limit(self, deadline: Deadline) -> None:
-        self._after(deadline.remaining(), lambda: self.abort(deadline.error("turn")))
+        if deadline is not NEVER:
+            self._after(deadline.remaining(), lambda: self.abort(deadline.error("turn")))
 
     def send(self, prompt: Prompt) -> None:
         """Send the turn's prompt, or a follow-up to it, unless the turn is stopping."""
@@ -295,7 +297,7 @@ class Turn(Record):
     def cancel(self, stop_reason: str = StopReason.CANCELLED) -> None:
         """Ask the other end to stop. The turn ends when it has, or has had its time."""
         with self._lock:
-            if self.stopping or self.settled.is_set():
+            if self.stopping or self.settled.is_set:
                 return
             self.stopping = stop_reason
             if not self._agent_is_working:
@@ -396,12 +398,12 @@ class Turn(Record):
         with self._lock:
             timer = later(seconds, action)
             self._timers.add(timer)
-            if self.settled.is_set():
+            if self.settled.is_set:
                 timer.cancel()
             return timer
 
     def _give_up(self) -> None:
-        if not self.settled.is_set():
+        if not self.settled.is_set:
             self._driver.abandon()
             self.conclude(StopReason.CANCELLED)
 
@@ -410,11 +412,12 @@ class Turn(Record):
             return None
         if stop_reason in _CUT_SHORT:
             return IncompleteReplyError(f"The turn is incomplete: {_CUT_SHORT[stop_reason]}.")
+        if self.has_words:
+            return None
         denied = {request.id for request in self.denied}
         finished = (ToolCallStatus.COMPLETED, ToolCallStatus.FAILED)
         if (
-            any(text and not text.isspace() for p in self._passages for text in p.pieces)
-            or any(c.status in finished and c.id not in denied for c in self.calls.values())
+            any(c.status in finished and c.id not in denied for c in self.calls.values())
             or self._changed_state
             or (self.prompt and self.prompt.is_command)
         ):
@@ -424,14 +427,19 @@ class Turn(Record):
             "check api_key=, base_url= and model=."
         )
 
+    def _close_open_calls(self) -> None:
+        """Agents leave a refused call open for ever."""
+        denied = {request.id for request in self.denied}
+        for call in list(self.calls.values()):
+            if isinstance(call, ToolCallMessage):
+                status = ToolCallStatus.FAILED if call.id in denied else ToolCallStatus.CANCELLED
+                self.emit(call.finished(status))
+
     def _end(self, stop_reason: str, finish_reason: str | None, error: IFlowError | None) -> None:
         if self.reply is not None:
             return
-        denied = {request.id for request in self.denied}
-        for call in list(self.calls.values()):
-            if isinstance(call, ToolCallMessage):  # agents leave refused calls open for ever
-                status = ToolCallStatus.FAILED if call.id in denied else ToolCallStatus.CANCELLED
-                self.emit(call.finished(status))
+        if self.calls:
+            self._close_open_calls()
         self.compact()
         text = self.text
         if error is not None:
@@ -452,6 +460,6 @@ class Turn(Record):
             duration_ms=round((time.monotonic() - self._began) * 1000),
             session_id=self._driver.session_id,
         )
-        if not self._agent_is_working:
+        if self._unanswered and not self._agent_is_working:
             self._withdraw_answers()
         self.queue.put((None, 0))

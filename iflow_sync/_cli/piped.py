@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from .._deadline import Deadline
+from .._deadline import NEVER
 from .._options import MEBIBYTE
 
 _LARGEST = 32 * MEBIBYTE
@@ -37,7 +37,7 @@ def read_piped(patience: float | None) -> str | None:
     threading.Thread(target=read, name="iflow_sync-stdin", daemon=True).start()
     if patience is not None and not begun.wait(patience):
         return None
-    Deadline(None, "").wait(ended.wait, "stdin")
+    NEVER.wait(ended.wait, "stdin")
     if len(data) > _LARGEST:
         raise ValueError(
             f"The piped input is over {_LARGEST // MEBIBYTE} MiB. "

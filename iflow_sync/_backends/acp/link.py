@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..._deadline import Deadline
 from ..._errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
 from ..._json import Json
 from ..._options import Options
+from ..._transports.threads import Latch
 from .agent import Agent
 from .rpc import Connection, Response, Tap
 from .warm import warm_agents
@@ -33,7 +33,7 @@ class Link:
         self._options = options
         self._leased: list[Agent] = []  # a list, since popping it is atomic
         self._waiting: set[Response] = set()
-        self._released = threading.Event()
+        self._released = Latch()
 
     def connect(self, deadline: Deadline, tap: Tap | None) -> None:
         options = self._options
@@ -129,7 +129,7 @@ class Link:
         warm_agents.release(agent, self._options.keep_warm, retire=retire)
 
     def _check_held(self) -> None:
-        if self._released.is_set():
+        if self._released.is_set:
             self.release(retire=False)
             raise AgentConnectionError(_CLOSED)
 
@@ -139,7 +139,7 @@ class Link:
         try:
             return response.wait(deadline, phase)
         finally:
-            if response.arrived.is_set():
+            if response.arrived.is_set:
                 self._waiting.discard(response)
 
     def _result(self, frame: Json) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import logging
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -15,6 +14,7 @@ from ..._deadline import Deadline
 from ..._errors import IFlowError, fresh
 from ..._json import Json
 from ..._transports import Transport
+from ..._transports.threads import Latch
 
 INVALID_PARAMS = -32602
 METHOD_NOT_FOUND = -32601
@@ -38,10 +38,10 @@ class Response:
 
     def __init__(self) -> None:
         self._outcome: Json | IFlowError = {}
-        self.arrived = threading.Event()
+        self.arrived = Latch()
 
     def __call__(self, outcome: Json | IFlowError) -> None:
-        if not self.arrived.is_set():
+        if not self.arrived.is_set:
             self._outcome = outcome
             self.arrived.set()
 

@@ -54,6 +54,7 @@ class Session(Backend):
         self._turn: Turn | None = None
         self._opened: Json = {}  # the result of session/new or session/load
         self._agent_mode: str | None = None
+        self._aligned_mode: str | None = None  # what it was when last made sure of
         self._tools: ToolServer | None = None
         self._denied_tool: str | None = None
         self._nudges = 0
@@ -68,7 +69,7 @@ class Session(Backend):
     def turn(self) -> Turn | None:
         """The turn that the agent is working on."""
         turn = self._turn
-        return None if turn is None or turn.settled.is_set() else turn
+        return None if turn is None or turn.settled.is_set else turn
 
     # Opening.
 
@@ -116,7 +117,7 @@ class Session(Backend):
         else:
             self._load(self.session_id, deadline)
         self._agent_mode = (self._opened.get("modes") or {}).get("currentModeId")
-        self.set_mode(self.gate.mode, deadline)
+        self._align_mode(self.gate.mode, deadline)
         if (model := self.profile.model_to_select()) is not None:
             self._select_model(model, deadline)
         for method, params in self.profile.setup_requests(self._opened):
@@ -162,12 +163,14 @@ class Session(Backend):
     # Turns.
 
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
-        check_attachments(prompt, self.profile, self.link.capabilities)
+        if prompt.attachments:
+            check_attachments(prompt, self.profile, self.link.capabilities)
         self._nudges = 0
         previous = self._turn
         if previous and previous.prompt and previous.prompt.is_command:
             self._agent_mode = None  # a command may have changed it
-        self.set_mode(self.gate.mode, deadline)
+        if self._agent_mode != self._aligned_mode:
+            self._align_mode(self.gate.mode, deadline)
         # Text can trail a turn's result. A round trip lets it arrive before the next turn starts.
         window = self._finished_at + _LATE_TEXT_WINDOW - time.monotonic()
         if window > 0 and previous and (self.profile.may_trail or previous.stopping):
@@ -210,8 +213,11 @@ class Session(Backend):
         result = response.get("result")
         if not isinstance(result, dict) or not isinstance(result.get("stopReason"), str):
             return ProtocolError("The agent ended the turn without a stop reason.", data=result)
-        with suppress(*MALFORMED):
-            turn.count(self.profile.usage_in_result(result))
+        try:
+            if usage := self.profile.usage_in_result(result):
+                turn.count(usage)
+        except MALFORMED:
+            self.options.log.info("Skipped usage of an unknown shape")
         reason = self.profile.stop_reason(result["stopReason"], turn)
         return turn.model_outcome or StopReason.of(_STOP_ALIASES.get(reason, reason))
 
@@ -272,11 +278,14 @@ class Session(Backend):
     # Requests from the caller.
 
     def set_mode(self, mode: str, deadline: Deadline) -> None:
-        mode = permission_mode(mode)
+        self._align_mode(mode := permission_mode(mode), deadline)
+        self.gate.mode = mode
+
+    def _align_mode(self, mode: str, deadline: Deadline) -> None:
         if wanted := self._wanted_mode(mode):
             self._call("session/set_mode", {"modeId": wanted}, deadline)
             self._agent_mode = wanted
-        self.gate.mode = mode
+        self._aligned_mode = self._agent_mode
 
     def set_model(self, model: str, deadline: Deadline) -> None:
         self._select_model(model, deadline)
