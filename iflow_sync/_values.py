@@ -53,10 +53,9 @@ class Diff:
     new_text: str = field(repr=False)
 
     def __str__(self) -> str:
-        import difflib
+        from ._differ import unified
 
-        old, new = (self.old_text or "").splitlines(), self.new_text.splitlines()
-        return "\n".join(difflib.unified_diff(old, new, self.path, self.path, lineterm=""))
+        return unified(self.path, self.old_text, self.new_text)
 
 
 @frozen

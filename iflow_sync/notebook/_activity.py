@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from .._describe import call_subject, input_lines
+from .._differ import Differ
 from .._enums import ToolCallStatus
 from .._messages import ToolCallMessage, ToolResultMessage
 from .._reply import Reply
 from .._values import PlanEntry
 from . import _html
-from ._diffs import Differ, coloured
+from ._diffs import coloured, diff_excerpt
 
 Call = ToolCallMessage | ToolResultMessage
 
@@ -86,7 +87,7 @@ class _Details:
             if field:
                 yield _html.pre(_html.shortened(field, _LONGEST_FIELD).splitlines())
         for diff in call.diffs:
-            yield coloured(self._differ.excerpt(diff, _MOST_DIFF_LINES))
+            yield coloured(diff_excerpt(diff, self._differ, _MOST_DIFF_LINES))
 
 
 def _headline(call: Call, outcome: str) -> str:

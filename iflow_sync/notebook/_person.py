@@ -11,10 +11,11 @@ from .._asking import (
     request_heading,
 )
 from .._describe import one_line, visible
+from .._differ import Differ
 from .._messages import PermissionRequest
 from .._values import Question
 from . import _html
-from ._diffs import Differ, coloured
+from ._diffs import coloured, diff_lines
 from ._display import show, watching
 from ._views import View
 
@@ -22,7 +23,7 @@ from ._views import View
 def approve(request: PermissionRequest) -> bool:
     """For `on_permission_request=`: show the whole request, and ask yes or no in the cell."""
     differ = Differ()
-    diffs = [list(differ.lines(diff)) for diff in request.diffs]
+    diffs = [list(diff_lines(diff, differ)) for diff in request.diffs]
     _present(request_heading(request), list(request_details(request, bool(diffs))), diffs)
     allowed = consent(request, _read)
     if allowed is None:
