@@ -1,5 +1,6 @@
 """What the benchmark's agent says. A prompt such as `chinese 5000` names a workload and a size."""
 
+import json
 import random
 import string
 
@@ -15,6 +16,15 @@ def _pieces(count, chinese):
 def source_code(size):
     line = '    total += values["item_{0}"] * {0}  # add item {0}\n'
     return "".join(line.format(number) for number in range(size // 45))[:size]
+
+
+def records(count):
+    """JSON for typed output."""
+    rows = [
+        {"id": n, "customer": name, "total": n / 8, "paid": None, "tags": ["new", name]}
+        for n, name in enumerate(_pieces(count, chinese=True))
+    ]
+    return json.dumps(rows, ensure_ascii=False)
 
 
 def _chunk(text):
@@ -44,5 +54,7 @@ def updates(prompt):
         old = source_code(size)
         new = old.replace("7 ", "8 ")
         yield from _tool_call(0, {"type": "diff", "path": "a.py", "oldText": old, "newText": new})
+    elif name == "records":
+        yield _chunk(f"Here is the result:\n```json\n{records(size)}\n```\nThat is all.")
     else:
         raise ValueError(f"There is no workload {name!r}.")

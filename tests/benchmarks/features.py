@@ -1,0 +1,75 @@
+"""Each feature through each interface, on a small and a large input, and how its cost grows."""
+
+import functools
+import gc
+import statistics
+import time
+import tracemalloc
+
+from . import feature_cases
+from .report import duration, medians, row, table
+
+LEAST_SECONDS = 0.02  # of samples for each repeat, so that quick work has many
+
+
+def sample(case, size):
+    """The wall time, and this process's CPU time."""
+    with case(size) as work:
+        wall, cpu = time.perf_counter(), time.process_time()
+        work()
+        return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def cost(case, size, repeats):
+    sample(case, size)  # loads modules, starts agents and has their frames made
+    gc.collect()
+    samples, enough = [], time.monotonic() + LEAST_SECONDS * repeats
+    while len(samples) < repeats or time.monotonic() < enough:
+        samples.append(sample(case, size))
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def peak_memory(case, size):
+    with case(size) as work:
+        tracemalloc.start()
+        work()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return peak
+
+
+def times(cases, repeats):
+    table("Features", "Work", "Small N", "Wall", "CPU", "Large N", "Wall", "CPU")
+    for work, (case, *sizes) in cases.items():
+        cells = [(f"{n:,}", *map(duration, cost(case, n, repeats))) for n in sizes]
+        row(work, *cells[0], *cells[1])
+
+
+def beside_others(pairs, repeats):
+    def wall(case, size):
+        return cost(case, size, 1)[0] / units
+
+    table("Beside another way, wall time", "Work", "iflow_sync", "The other", "Ratio")
+    for work, (*cases, size, units) in pairs.items():  # noqa: B007
+        contenders = {case: functools.partial(wall, case, size) for case in cases}
+        ours, theirs = medians(contenders, repeats).values()
+        row(work, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
+
+
+def growth(cases, repeats):
+    table("Ten times the job", "Work", "N", "CPU, times", "Peak memory, times", "Peak memory")
+    for work in feature_cases.GROWING:
+        case, _, large = cases[work]
+        sizes = large // 10, large
+        before, after = (cost(case, size, repeats)[1] for size in sizes)
+        low, high = (peak_memory(case, size) for size in sizes)
+        factors = f"{after / before:.1f}", f"{high / low:.1f}"
+        row(work, "{:,} to {:,}".format(*sizes), *factors, f"{high / 2**20:.1f} MiB")
+
+
+def main(repeats):
+    with feature_cases.running() as ends:
+        cases = feature_cases.features(ends)
+        times(cases, repeats)
+        beside_others(feature_cases.pairs(ends), repeats)
+        growth(cases, repeats)
