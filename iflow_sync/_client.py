@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Generator
@@ -209,9 +210,8 @@ class Client:
         return self._conversation.backend.options
 
     def _ask(self, action: Callable[[Backend, Deadline], Any], in_session: bool = True) -> Any:
-        deadline = self._conversation.deadline()
-        backend = self._conversation.connected(deadline, in_session=in_session)
-        result = action(backend, deadline)
+        backend = self._conversation.connected(in_session=in_session)
+        result = action(backend, self._conversation.deadline())
         while backend.jobs:
             backend.jobs.pop(0)(self._callbacks)
         return result
@@ -271,6 +271,8 @@ def split(keywords: Keywords) -> tuple[_options.Options, Callbacks]:
     for name, handler in handlers.items():
         if handler is not None and not callable(handler):
             raise TypeError(f"{name}= takes a function, not {type(handler).__name__}.")
+        if inspect.iscoroutinefunction(handler):
+            raise TypeError(f"{name}= takes a plain function. Leave out `async`.")
     callbacks = Callbacks(**handlers)
     if (tools := settings.pop("tools", None)) is not None:
         from ._tools import by_name

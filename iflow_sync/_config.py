@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from attrs import field, frozen
+from attrs import converters, field, frozen
 
 from ._enums import HookEventType
 
@@ -103,13 +104,19 @@ class HookConfig:
         return self.matcher in ("", "*") or re.fullmatch(self.matcher, name) is not None
 
 
+def _price(value: float | str) -> float:
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"a price is 0 or more, not {value}.")
+    return float(value)
+
+
 @frozen
 class Prices:
     """US dollars per million tokens. Cached input costs as much as other input by default."""
 
-    input: float = field(converter=float)
-    output: float = field(converter=float)
-    cache_read: float | None = None
+    input: float = field(converter=_price)
+    output: float = field(converter=_price)
+    cache_read: float | None = field(default=None, converter=converters.optional(_price))
 
 
 def _build(cls: type[_C], value: Any, **named: str) -> _C:
@@ -157,6 +164,12 @@ def _hooks_in(value: Any, matcher: str = "*") -> Iterable[HookConfig]:
     if isinstance(value, str):
         yield HookConfig(value, matcher)
     elif isinstance(value, (list, tuple)):
+        # Read as two commands, ["bash", "check.sh"] would run the agent's text as a script.
+        if sum(isinstance(item, str) for item in value) > 1:
+            raise ValueError(
+                "a list of strings could be one command line or several commands. "
+                "Give each hook as a HookConfig, such as HookConfig(['bash', 'check.sh'])."
+            )
         for item in value:
             yield from _hooks_in(item, matcher)
     elif isinstance(value, HookConfig):

@@ -103,24 +103,23 @@ class Conversation:
             if taken and taken[-1]:
                 self._floor.release()
 
-    def connected(self, deadline: Deadline, *, in_session: bool = True) -> Backend:
+    def connected(self, limit: Deadline = NEVER, *, in_session: bool = True) -> Backend:
         """The backend, connected first if need be. After a failure the next call tries afresh."""
         self.check_usable()
         if not self._is_open:
-            self.with_floor(deadline, self._connect, deadline, in_session)
+            self.with_floor(limit, self._connect, limit, in_session)
         return self.backend
 
-    def _connect(self, deadline: Deadline, in_session: bool) -> None:
+    def _connect(self, limit: Deadline, in_session: bool) -> None:
         if self._is_open:
             return
         backend, self._connect_error = self.backend, None
         try:
-            if not self._is_touched:
-                self._is_touched = True
-                self.check_usable()
-                event, options = HookEventType.SET_UP_ENVIRONMENT, backend.options
-                if failure := run_hooks(event, options, backend.session_id):
-                    raise AgentError(f"The agent was not started, because {failure}")
+            is_first, self._is_touched = not self._is_touched, True
+            if is_first:
+                self._set_up_environment(limit)
+            deadline = self.deadline(limit)
+            if is_first:
                 backend.attach(deadline)
             if in_session:
                 backend.open(deadline)
@@ -131,6 +130,20 @@ class Conversation:
             if isinstance(error, IFlowError):
                 self._connect_error = _without_frames(error)
             raise
+
+    def _set_up_environment(self, limit: Deadline) -> None:
+        event, backend = HookEventType.SET_UP_ENVIRONMENT, self.backend
+        failure = run_hooks(
+            event,
+            backend.options,
+            backend.session_id,
+            is_wanted=lambda: not self._over and limit.remaining() > 0,
+        )
+        self.check_usable()
+        if failure and not limit.remaining():
+            raise limit.error(f"{event} hook")
+        if failure:
+            raise AgentError(f"The agent was not started, because {failure}")
 
     def begin(
         self,
@@ -145,10 +158,10 @@ class Conversation:
         turn = Turn(prompt, backend.options, backend.gate, backend, spent=spent, review=review)
         self._earlier_usage, self.turn = usage, turn
         try:
-            self.connected(connecting := self.deadline(deadline))
+            self.connected(deadline)
             if backend.lost:
                 raise fresh(backend.lost)
-            backend.prepare(prompt, connecting)
+            backend.prepare(prompt, self.deadline(deadline))
             if not turn.stop_at_limit():  # which is also true after an abort
                 backend.records.append(turn)
             turn.limit(deadline)

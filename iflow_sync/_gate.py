@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection
 
 from attrs import frozen
 
@@ -14,6 +15,7 @@ from ._options import Options
 
 READING = (ToolKind.READ, ToolKind.SEARCH)
 HARMLESS = (*READING, ToolKind.FETCH, ToolKind.THINK, ToolKind.SWITCH_MODE)
+_PADDING = re.compile(r"^[\s\ufeff]+|(?<![\s\ufeff])[\s\ufeff]+$")
 
 
 @frozen
@@ -66,19 +68,28 @@ class Gate:
                 return Refusal("it is not known to stay inside file_allowed_dirs=")
         return None
 
-    def place(self, path: str, folders: Iterable[str]) -> list[str] | None:
-        """The lower-case parts of a path below the first of `folders` that holds it, if any."""
-        if "\0" in path or path.startswith("~"):
+    def place(self, path: str, folders: Collection[str]) -> list[str] | None:
+        """The lower-case parts of a path below `folders`, or `None` if it may lie outside them.
+
+        Agents differ in whether they trim a path, and in whether they take out `..` before they
+        follow links. Every one of those readings must lie inside.
+        """
+        trimmed = _PADDING.sub("", path)
+        if "\0" in path or trimmed.startswith("~"):
             return None
         # Another machine's links cannot be followed from here.
         paths = posixpath if self._options.remote else os.path
         resolve = paths.normpath if self._options.remote else paths.realpath
-        target = paths.normcase(resolve(paths.join(self._options.cwd, path))) + paths.sep
-        for folder in folders:
-            prefix = paths.normcase(resolve(folder)).rstrip(paths.sep) + paths.sep
-            if target.startswith(prefix):
-                return str(target[len(prefix) :]).lower().split(paths.sep)
-        return None
+        prefixes = [paths.normcase(resolve(f)).rstrip(paths.sep) + paths.sep for f in folders]
+        joined = {paths.join(self._options.cwd, spelling) for spelling in (path, trimmed)}
+        parts: list[str] = []
+        for reading in {*joined, *map(paths.normpath, joined)}:
+            target = paths.normcase(resolve(reading)) + paths.sep
+            prefix = next(filter(target.startswith, prefixes), None)
+            if prefix is None:
+                return None
+            parts += target[len(prefix) :].lower().split(paths.sep)
+        return parts
 
 
 def names(tools: Collection[str], request: PermissionRequest) -> bool:

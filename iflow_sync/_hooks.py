@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _json
 from ._config import HookConfig
+from ._deadline import SLICE, Deadline
 from ._enums import HookEventType
 from ._messages import (
     Message,
@@ -31,10 +32,12 @@ class TurnHooks:
         options: Options,
         session_id: Callable[[], str | None],
         denied: Sequence[PermissionRequest],
+        is_running: Callable[[], bool],
     ) -> None:
         self._options = options
         self._session_id = session_id
         self._denied = denied
+        self._is_running = is_running
         self._checked: dict[str, tuple[dict[str, Any], str | None]] = {}
         self._sub_agents: dict[str | None, str] = {}
 
@@ -42,7 +45,7 @@ class TurnHooks:
         """How PreToolUse failed, if it did. A call that is also asked about runs it once."""
         given, failure = self._checked.get(tool.id, (None, None))
         if given != tool.input:
-            failure = self._run(HookEventType.PRE_TOOL_USE, tool)
+            failure = self._run(HookEventType.PRE_TOOL_USE, tool, is_wanted=self._is_running)
             self._checked[tool.id] = tool.input, failure
         return failure
 
@@ -75,6 +78,7 @@ def run_hooks(
     options: Options,
     session_id: str | None,
     tool: _AboutTool | None = None,
+    is_wanted: Callable[[], bool] = lambda: True,
     **facts: Any,
 ) -> str | None:
     """Run the event's matching hooks in order, until one fails. Say how it failed."""
@@ -83,13 +87,15 @@ def run_hooks(
         data.update(tool_name=tool.tool_name, tool_kind=tool.kind, tool_input=tool.input)
     for hook in options.hooks.get(event, ()):
         applies = tool is None or hook.matches(tool.tool_name) or hook.matches(tool.kind)
-        if applies and (failure := _run(hook, _json.dumps(data), options)):
+        if applies and (failure := _run(hook, _json.dumps(data), options, is_wanted)):
             options.log.warning("A %s hook %s", event, failure)
             return f"a {event} hook {failure}"
     return None
 
 
-def _run(hook: HookConfig, data: bytes, options: Options) -> str | None:
+def _run(
+    hook: HookConfig, data: bytes, options: Options, is_wanted: Callable[[], bool]
+) -> str | None:
     import subprocess
     import tempfile
 
@@ -111,9 +117,14 @@ def _run(hook: HookConfig, data: bytes, options: Options) -> str | None:
         except OSError as error:
             return f"could not be started: {error}"
         try:
-            status = process.wait(hook.timeout)
-        except subprocess.TimeoutExpired:
-            return f"took more than {hook.timeout:g} s"
+            limit = Deadline(hook.timeout, "")
+            while (status := process.poll()) is None:
+                if not is_wanted():
+                    return "was stopped"
+                if not limit.remaining():
+                    return f"took more than {hook.timeout:g} s"
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(min(SLICE, limit.remaining()))
         finally:
             if process.returncode is None:
                 _kill_tree(process.pid)

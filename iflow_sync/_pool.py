@@ -114,7 +114,7 @@ class Pool:
         from concurrent.futures import ThreadPoolExecutor
 
         def attach(conversation: Conversation) -> None:
-            conversation.connected(conversation.deadline(), in_session=False)
+            conversation.connected(in_session=False)
 
         settings = evolve(split(self._options)[0], pool=self._tag)
         conversations = [Conversation(backend_for(settings)) for _ in range(self.size)]

@@ -26,6 +26,7 @@ from ._reply import Reply
 from ._turn import Turn
 
 _BRIEF = 0.05
+_TIME_TO_BEGIN = 2.0  # for a thread to read the run that it started, before a waiting one does
 _LONGEST_BATCH = 1000
 _PAUSE = UnknownMessage(None)  # for `batches`: nothing more is ready, or user code is next
 
@@ -100,16 +101,22 @@ class Cursor:
 
         Its messages stay readable.
         """
-        turn = self.turn
+        turn, grace = self.turn, Deadline(_TIME_TO_BEGIN, "")
+        while not (self.is_mine or self.is_begun or turn.settled.is_set) and grace.remaining():
+            if not deadline.remaining():
+                return
+            turn.settled.wait(min(_BRIEF, deadline.remaining()))
         with self._handover:
-            if self.is_done or not self.is_mine:
+            is_left = not (self.is_begun or turn.settled.is_set)
+            if self.is_done or not (self.is_mine or is_left):
                 return
             if self.is_begun:
                 turn.cancel()
-            else:
-                turn.limit(deadline)
-            for message in self._read(None):
-                self._backlog.append(message)
+            for message in self._read(_BRIEF):
+                if message is not _PAUSE:
+                    self._backlog.append(message)
+                if not deadline.remaining():
+                    return
         if not self.is_begun and turn.reply is not None and turn.reply.error:
             turn.options.log.warning("A turn that nobody read failed: %s", turn.reply.error)
 
@@ -157,9 +164,9 @@ class Cursor:
             except Empty:
                 if has_ended:  # a Ctrl-C took the end mark
                     return None, 0
-                if not limit.remaining():
-                    return _PAUSE, 0
             seconds = min(turn.patience(), limit.remaining())
+            if not limit.remaining():
+                return _PAUSE, 0
 
     def _close_out(self) -> None:
         reply = self.turn.reply

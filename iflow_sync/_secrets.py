@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie)$")
+_SECRET_NAME = re.compile(
+    r"(?i)(key|token|secret|passw(or)?d|credentials?|authorization|cookie|[_-](pat|auth|pass))"
+    r"([_-]?\d+)?$"
+)
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@\s:]*:[^/@\s]+(?=@)")
 _SHORTEST = 6  # hiding anything shorter would mangle ordinary words
 _MASK = "***"
@@ -40,6 +44,7 @@ def redact(value: Any) -> Any:
     for reference in _live.copy():
         if secrets := reference():
             known.update(secrets.values)
+    known.update([json.dumps(s, ensure_ascii=False)[1:-1] for s in known])  # as in a logged frame
     longest_first = sorted((s for s in known if len(s) >= _SHORTEST), key=len, reverse=True)
     return _mask(value, longest_first, depth=32)
 

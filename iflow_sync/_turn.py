@@ -87,7 +87,9 @@ class Turn(Record):
         """By call id, the arguments that the relay saw the model give its latest tool calls."""
         self.denied: list[PermissionRequest] = []
         self.hooks = (
-            TurnHooks(options, lambda: driver.session_id, self.denied) if options.hooks else None
+            TurnHooks(options, lambda: driver.session_id, self.denied, lambda: not self.stopping)
+            if options.hooks
+            else None
         )
         self._value: Any = None
         self.stopping: str | None = None

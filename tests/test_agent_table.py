@@ -27,6 +27,14 @@ VALUES = {
 }
 
 
+@pytest.fixture
+def installed(tmp_path):
+    """Options with which every agent is found, and none could run."""
+    for program in ("claude-agent-acp", "codex-acp", *AGENTS):
+        (tmp_path / (program + (".cmd" if os.name == "nt" else ""))).touch(0o755)
+    return {**ENDPOINT, "inherit_env": False, "env": {"PATH": str(tmp_path), "HOME": str(tmp_path)}}
+
+
 @pytest.mark.parametrize("agent", AGENTS)
 def test_each_cell_is_what_the_profile_claims(agent):
     claimed = claims({"agent": agent, **ENDPOINT})
@@ -38,12 +46,17 @@ def test_each_cell_is_what_the_profile_claims(agent):
     ("agent", "name"),
     [(agent, name) for name in OPTIONS for agent in AGENTS if OPTIONS[name][agent] == "refused"],
 )
-def test_a_refused_option_stops_before_the_agent_starts(agent, name, tmp_path):
-    for program in ("claude-agent-acp", "codex-acp", *AGENTS):
-        (tmp_path / (program + (".cmd" if os.name == "nt" else ""))).touch(0o755)
-    bare = {"inherit_env": False, "env": {"PATH": str(tmp_path), "HOME": str(tmp_path)}}
+def test_a_refused_option_stops_before_the_agent_starts(agent, name, installed):
     with pytest.raises(UnsupportedOptionError, match=f"{name}="):
-        Client(agent=agent, **ENDPOINT, **bare, **{name: VALUES[name]}).connect()
+        Client(agent=agent, **installed, **{name: VALUES[name]}).connect()
+
+
+@pytest.mark.parametrize("agent", ["iflow", "qwen", "opencode", "gemini"])
+@pytest.mark.parametrize("option", ["allowed_tools", "disallowed_tools"])
+@pytest.mark.parametrize(("name", "advice"), [("Bash", "'execute'"), ("exec", "kinds")])
+def test_a_tool_name_that_the_agent_lacks_is_refused(agent, option, name, advice, installed):
+    with pytest.raises(UnsupportedOptionError, match=advice):
+        Client(agent=agent, **installed, **{option: [name]}).connect()
 
 
 def test_the_page_names_every_option():

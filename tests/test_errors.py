@@ -143,3 +143,13 @@ def test_log_level_writes_to_stderr_and_leaves_the_applications_logging_alone():
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == f"[] {logging.WARNING} [] {logging.NOTSET}\n"
     assert "session/prompt" in result.stderr
+
+
+def test_no_part_of_an_mcp_server_or_an_escaped_key_is_logged(stage, caplog):
+    quoted = 'pass"word\\1'
+    servers = {"db": {"command": "db", "args": ["--login", KEY], "env": {"ODD": KEY}}}
+    with caplog.at_level("DEBUG", logger="iflow_sync"):
+        stage.script(quoted).client(mcp_servers=servers, api_key=quoted).chat("Go")
+    assert '"db"' in caplog.text
+    assert KEY not in caplog.text
+    assert "word" not in caplog.text

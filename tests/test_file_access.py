@@ -2,7 +2,7 @@
 
 import pytest
 
-from iflow_sync.testing import Request
+from iflow_sync.testing import Request, ToolCall
 
 
 @pytest.fixture
@@ -33,7 +33,12 @@ def test_reading_and_writing(stage, work):
     assert response(stage, work, "read", "a.txt", {"line": 2, "limit": 1})["result"] == {
         "content": "二\n"
     }
-    assert response(stage, work, "write", "new/b.txt", {"content": "b\r\n"})["result"] == {}
+    assert (
+        response(stage, work, "write", "new/b.txt", {"content": "b\r\n"}, auto_approve="edit")[
+            "result"
+        ]
+        == {}
+    )
     assert (work / "new" / "b.txt").read_bytes() == b"b\r\n"
 
 
@@ -47,12 +52,25 @@ def test_reading_and_writing(stage, work):
         ("read", "a.txt", {"file_max_size": 3}),
         ("read", "a.txt", {"file_allowed_dirs": []}),
         ("write", "link", {}),
+        ("write", "a.txt", {"auto_approve": None}),
         ("write", "a.txt", {"file_read_only": True}),
         ("write", "a.txt", {"permission_mode": "plan"}),
         ("write", "a.txt", {"file_max_size": 3}),
     ],
 )
 def test_a_refusal_is_a_protocol_error_and_changes_nothing(stage, work, verb, path, options):
-    assert "error" in response(stage, work, verb, path, {"content": "changed"}, **options)
+    assert "error" in response(
+        stage, work, verb, path, {"content": "changed"}, **{"auto_approve": "edit", **options}
+    )
     assert (work / "link").read_text() == "secret"
     assert (work / "a.txt").read_bytes().startswith("一".encode())
+
+
+def test_an_allowed_edit_is_not_asked_about_again_when_it_is_written(stage, work):
+    asked = []
+    writes = [Request("fs/write_text_file", {"path": name, "content": "x"}) for name in "bc"]
+    stage.script([ToolCall("write", {"file_path": "b"}, kind="edit", ask=True), *writes, "Ok"])
+    handler = lambda request: asked.append(request.paths) or len(asked) == 1  # noqa: E731
+    stage.client(cwd=work, file_access=True, on_permission_request=handler).chat("Go")
+    assert asked == [("b",), ("c",)]
+    assert ((work / "b").exists(), (work / "c").exists()) == (True, False)

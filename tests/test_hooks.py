@@ -46,3 +46,11 @@ def test_a_failing_hook_denies_the_tools_that_it_matches(stage, hook, expected):
     stage.script(ToolCall("shell", {}, kind="execute", allowed="ran", denied="denied"))
     client = stage.client(hooks={"PreToolUse": [hook]}, on_permission_request=lambda request: True)
     assert client.chat("Go") == expected
+
+
+@pytest.mark.parametrize("event", ["SetUpEnvironment", "PreToolUse"])
+def test_a_turns_timeout_ends_a_slow_hook(stage, event):
+    slow = HookConfig([sys.executable, "-c", "import time; time.sleep(600)"], timeout=600)
+    client = stage.script(ToolCall("t", {}, ask=True)).client(hooks={event: slow})
+    with pytest.raises(TimeoutError, match="timeout="):
+        client.chat("Go", timeout=1)

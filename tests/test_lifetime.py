@@ -210,3 +210,13 @@ def test_a_conversation_is_not_resumed_where_a_stale_copy_is_held():
         session_id = query("a", agent=agent.command).session_id
         assert query("b", agent=agent.command, session_id=session_id) == "b"
         assert starts(agent) == 2
+
+
+def test_a_command_runs_in_an_agent_that_nobody_else_has_or_will_have(agent):
+    with Client(agent=agent.command) as first, Client(agent=agent.command) as second:
+        session_id = second.chat("before").session_id
+        assert starts(agent) == 1
+        assert second.command("model", "other").session_id == session_id
+        assert [entry.text for entry in second.history()][::2] == ["before", "/model other"]
+        assert (first.command("model"), starts(agent)) == ("/model", 2)
+    assert (query("later", agent=agent.command), starts(agent)) == ("later", 3)

@@ -1,5 +1,6 @@
 """Options, prompts and attachments are checked before anything is sent."""
 
+import asyncio
 import base64
 import inspect
 
@@ -35,6 +36,11 @@ STRANGER = {"initialize": {"agentInfo": {"name": "stranger", "version": "1"}}}
         ),
         ({"hooks": {"BeforeTool": "true"}}, ValueError, "PreToolUse"),
         ({"hooks": {"Stop": {"command": "true", "matcher": "("}}}, ValueError, "matcher"),
+        ({"hooks": {"Stop": ["bash", "check.sh"]}}, ValueError, "HookConfig"),
+        ({"hooks": {"Stop": [["bash", "check.sh"]]}}, ValueError, "HookConfig"),
+        ({"on_usage": asyncio.sleep}, TypeError, "async"),
+        ({"prices": {"input": 1, "output": 1, "cache_read": "cheap"}}, ValueError, "prices="),
+        ({"prices": {"input": -1, "output": 1}}, ValueError, "prices="),
         ({"prices": {"input": 1}}, TypeError, "output"),
     ],
 )

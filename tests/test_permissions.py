@@ -27,6 +27,8 @@ def outcomes(agent):
         ({}, asking("read", "../outside"), "denied"),
         ({}, asking("read", "~/.ssh/id_rsa"), "denied"),
         ({}, asking("read", None), "denied"),
+        ({}, asking("search", " /etc"), "denied"),
+        ({}, asking("search", "\ufeff~/.ssh"), "denied"),
         ({}, asking("read", locations=["/etc/passwd"]), "denied"),
         ({}, asking("edit"), "denied"),
         ({}, asking("execute"), "denied"),
@@ -191,3 +193,9 @@ def test_odd_requests_get_error_replies(stage):
     codes = [frame["error"]["code"] for frame in stage.agent.received if "error" in frame]
     assert codes == [-32602, -32601]
     assert outcomes(stage.agent) == [{"outcome": "cancelled"}]
+
+
+def test_a_path_must_be_inside_whether_dots_or_links_are_resolved_first(stage, tmp_path):
+    (deep := tmp_path / "a" / "b" / "c").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(deep)
+    assert stage.script(asking("read", "link/../../out")).client().chat("Go") == "denied"

@@ -225,3 +225,11 @@ def test_waiting_for_another_threads_turn_is_bounded(stage):
             in_background(lambda: client.chat("soon", timeout=0.05)).result(10)
         assert caught.value.phase == "previous turn"
         assert in_background(client.chat, "later").result(20) == "later"
+
+
+def test_a_run_that_a_living_thread_never_reads_finishes_for_the_next_caller(stage):
+    stage.script(ToolCall("write", {}, allowed="Written"), "Second")
+    client = stage.client(on_permission_request=lambda request: True)
+    first = client.send("one")
+    assert in_background(client.chat, "two").result(30) == "Second"
+    assert first.wait() == "Written"

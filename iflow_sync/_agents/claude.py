@@ -29,7 +29,8 @@ from .profile import (
     works,
 )
 from .searches import searched_paths
-from .settings_files import hidden_tools, home_folder, named_tools, read_settings
+from .settings_files import home_folder, read_settings
+from .tool_lists import hidden_tools, named_tools
 
 # The only tools that it gets. Others act unasked (worktrees, skills) or outlive the turn (cron).
 _KINDS = {
@@ -57,6 +58,7 @@ _ENVIRONMENT = {
 }
 _RETRIES = "CLAUDE_CODE_MAX_RETRIES"
 _CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"  # where a gateway's key goes
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport")
 _LEAST_THINKING = 1024
@@ -75,6 +77,7 @@ class Claude(Profile):
     install = "Install it with `npm install -g @agentclientprotocol/claude-agent-acp`."
     wire_names = ("@agentclientprotocol/claude-agent-acp", "@zed-industries/claude-agent-acp")
     embeds_files = False  # an embedded file would go after the block that `seal` adds
+    tool_kinds = _KINDS
     protected = (".claude", ".claude.json", ".mcp.json")
     notice = re.compile(
         r"(Failed to authenticate|API Error|Prompt is too long|Invalid API key|Not logged in"
@@ -121,6 +124,7 @@ class Claude(Profile):
             # It adds /v1 by itself.
             url = options.base_url.rstrip("/").removesuffix("/v1")
             env |= dict.fromkeys(_CLOUDS) | {"ANTHROPIC_BASE_URL": url}
+            env[_HEADERS] = options.env.get(_HEADERS)
             if not options.api_key:  # a key or a login that is merely there is for another address
                 given = {name: options.env.get(name) for name in _CREDENTIALS}
                 env |= given if any(given.values()) else given | {"ANTHROPIC_API_KEY": "none"}

@@ -25,6 +25,7 @@ class Gemini(Profile):
     wire_names = ("gemini-cli",)
     uses_client_files = False  # with them it cannot create a file
     needs_structured_results = True
+    tool_kinds = KINDS
     protected = (".gemini",)
     notice = re.compile(r"(\[MODE_UPDATE\] \w+|\[Function Call: [\w.:-]+\])$")
 

@@ -31,7 +31,8 @@ from .profile import (
     works,
 )
 from .searches import searched_paths
-from .settings_files import hidden_tools, home_folder
+from .settings_files import home_folder
+from .tool_lists import hidden_tools
 
 _OURS = "iflow_sync"  # names our provider and primary agent, which no other file configures
 _ALONE = f"{_OURS}-alone"  # the same agent, without sub-agents
@@ -91,6 +92,7 @@ class OpenCode(Profile):
     install = "Install it with `npm install -g opencode-ai`."
     wire_names = ("OpenCode",)
     uses_client_files = False  # it writes by itself, and then asks the client to write again
+    tool_kinds = _KINDS
     protected = (".opencode", "opencode.json", "opencode.jsonc")
 
     def __init__(self, options: Options, *, launched: bool) -> None:

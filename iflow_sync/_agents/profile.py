@@ -154,6 +154,8 @@ class Profile:
     """Whether text can follow the result of a turn that was not cancelled."""
     denies_by_cancelling: ClassVar[bool] = False
     """Whether its reject option cannot be trusted."""
+    tool_kinds: ClassVar[Mapping[str, str]] = {}
+    """The kind of each of its own tools, by name."""
     protected: ClassVar[Collection[str]] = ()
     """Lower-case names of the files and folders that hold its settings."""
     stand_in_session_ids: ClassVar[tuple[str | None, ...]] = ()

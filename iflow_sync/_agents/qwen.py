@@ -39,6 +39,7 @@ class Qwen(Profile):
     install = "Install it with `npm install -g @qwen-code/qwen-code`."
     wire_names = ("qwen-code",)
     serves_websocket = True
+    tool_kinds = KINDS
     protected = (".qwen", ".mcp.json", ".env")
     notice = re.compile(
         r"IMPORTANT: This conversation (approached|accumulated)"

@@ -21,15 +21,8 @@ from .._enums import ToolKind
 from .._json import Json
 from .._options import Options
 from .profile import Launch, Site
-from .settings_files import (
-    as_text,
-    copies,
-    hidden_tools,
-    home_folder,
-    layered,
-    named_tools,
-    read_settings,
-)
+from .settings_files import as_text, copies, home_folder, layered, read_settings
+from .tool_lists import hidden_tools, named_tools
 
 KINDS: dict[str, str] = {
     "read_file": ToolKind.READ,

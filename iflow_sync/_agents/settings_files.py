@@ -1,10 +1,9 @@
-"""Reads and layers the settings files of Qwen Code and Gemini CLI, which share a format."""
+"""Reads and layers agents' settings files, which are JSON with comments."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping
 
 from .._errors import AgentError
 from .._json import Json, dumps, loads
@@ -61,15 +60,3 @@ def copies(folder: str, destination: str, *names: str) -> dict[str, str]:
     """The text of those of the files that exist, by their paths under `destination`."""
     texts = {f"{destination}/{name}": _read_text(os.path.join(folder, name)) for name in names}
     return {path: text for path, text in texts.items() if text}
-
-
-def named_tools(tools: Collection[str], kinds: Mapping[str, str]) -> list[str]:
-    """The tools that a list of names and kinds stands for."""
-    names = [tool for tool in tools if tool in kinds or tool not in kinds.values()]
-    return list(dict.fromkeys([*names, *(name for name in kinds if kinds[name] in tools)]))
-
-
-def hidden_tools(options: Options, kinds: Mapping[str, str]) -> list[str]:
-    """The tools that `disallowed_tools` and `allowed_tools` take away."""
-    allowed = kinds if options.allowed_tools is None else named_tools(options.allowed_tools, kinds)
-    return named_tools(options.disallowed_tools, kinds) + [n for n in kinds if n not in allowed]

@@ -53,7 +53,14 @@ def test_a_killed_agent_is_noticed_and_leaves_nothing(rig):
 
 def test_an_inherited_key_is_not_sent_to_another_endpoint(rig, monkeypatch):
     names = "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "IFLOW_API_KEY"
-    monkeypatch.setattr(os, "environ", dict.fromkeys(names, "sk-for-elsewhere"))
+    monkeypatch.setattr(
+        os,
+        "environ",
+        {
+            **dict.fromkeys(names, "sk-for-elsewhere"),
+            "ANTHROPIC_CUSTOM_HEADERS": "X-Key: sk-for-elsewhere",
+        },
+    )
     with suppress(AuthError):  # an agent may also insist on a key
         query("Hello", **{**rig.options, "api_key": None, "inherit_env": True})
     requests = [*rig.model.requests, *rig.model.side_requests]

@@ -49,6 +49,7 @@ class IFlow(Profile):
     embeds_files = False
     may_trail = False
     denies_by_cancelling = True
+    tool_kinds = tools.TOOLS
     protected = (".iflow", ".env")
     stand_in_session_ids = ("default-session",)
     notice = re.compile(r"\n_Context auto-compressed: \d+ ")

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from ..._json import Json, loads
+from ..._errors import AgentError
+from ..._json import Json
 from ..._options import Options
+from ..settings_files import home_folder, read_settings
 
 COMPATIBLE = "openai-compatible"
 _SETTINGS = ("selectedAuthType", "baseUrl", "url", "apiKey", "modelName", "model")
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{([^}]+)\})")
 _CLOSED_SERVICE = re.compile(r"https?://([^/]*\.)?iflow\.cn(/|$)")
 
@@ -61,14 +62,10 @@ def stored_settings(options: Options) -> Json:
     """The user's settings file. iFlow itself reports one that cannot be read."""
     if options.remote is not None:
         return {}
-    home = options.environment.get("USERPROFILE" if os.name == "nt" else "HOME")
-    path = os.path.join(home or os.path.expanduser("~"), ".iflow", "settings.json")
     try:
-        with open(path, encoding="utf-8") as file:
-            settings = loads(_STRING_OR_COMMENT.sub(lambda found: found[1] or "", file.read()))
-    except (OSError, ValueError):
+        return read_settings(os.path.join(home_folder(options), ".iflow", "settings.json"))
+    except AgentError:
         return {}
-    return settings if isinstance(settings, dict) else {}
 
 
 def account_variables(variables: Mapping[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._enums import ToolKind
-from ..._gate import Refusal
+from ..._gate import HARMLESS, Refusal
 from ..._json import Json
 from ..._messages import PermissionRequest
 from ..._turn import Turn
@@ -36,8 +36,8 @@ class Request:
                 return True
             if self.method == "session/request_permission":
                 self._ask_permission()
-            elif self.method in files.METHODS and self._session.options.file_access:
-                self._serve_file()
+            elif self.method in (files.READ, files.WRITE) and self._session.options.file_access:
+                self._judge_file()
             else:
                 return False
         except MALFORMED as error:
@@ -112,9 +112,33 @@ class Request:
                 session.note_denial(request)
             elif request.kind == ToolKind.SWITCH_MODE:
                 session.leave_plan_mode()
+            elif request.kind not in HARMLESS:
+                session.approved_paths.update(files.real(p, session.options) for p in request.paths)
             respond(allowed)
 
         session.withdrawable[self._id] = self.turn.ask_permission(request, on_decision, verdict)
+
+    def _judge_file(self) -> None:
+        """A write is an edit like any other, unless it is the one that was just allowed."""
+        session, path = self._session, self.params["path"]
+        is_approved = files.real(path, session.options) in session.approved_paths
+        if self.method == files.READ or is_approved:
+            self._serve_file()
+            return
+
+        def respond(allowed: bool) -> None:
+            if allowed:
+                self._serve_file()
+            else:
+                self._connection.refuse(self._id, INVALID_PARAMS, f"Writing {path} was denied")
+
+        if not isinstance(content := self.params["content"], str):
+            raise TypeError("content is no string")
+        given = {"file_path": path, "content": content}
+        request = PermissionRequest(
+            f"fs-{self._id}", self.method, ToolKind.EDIT, f"Write {path}", given, (path,)
+        )
+        self._judge(request, respond)
 
     def _serve_file(self) -> None:
         session = self._session

@@ -10,18 +10,22 @@ from ..._gate import Gate
 from ..._json import Json
 from ..._options import Options
 
-METHODS = ("fs/read_text_file", "fs/write_text_file")
+READ, WRITE = "fs/read_text_file", "fs/write_text_file"
+
+
+def real(path: str, options: Options) -> str:
+    return os.path.realpath(os.path.join(options.cwd, path.replace("\0", "")))
 
 
 def serve(method: str, params: Json, options: Options, gate: Gate) -> Json:
     """Return the result, or raise `OSError` or `ValueError` with what to tell the agent."""
-    path = os.path.realpath(os.path.join(options.cwd, params["path"]))
+    path = real(params["path"], options)
     folders = options.file_allowed_dirs
     if gate.place(path, (options.cwd, *options.add_dirs) if folders is None else folders) is None:
         raise PermissionError(f"{params['path']} is outside the allowed folders")
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{params['path']} is not a regular file")
-    if method == "fs/read_text_file":
+    if method == READ:
         _check_size(os.path.getsize(path), options)
         first, limit = max(0, (params.get("line") or 1) - 1), params.get("limit")
         with open(path, encoding="utf-8", newline="") as file:

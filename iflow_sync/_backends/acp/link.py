@@ -8,6 +8,7 @@ from typing import Any
 from ..._agents import profile_recognising
 from ..._agents.choice import choose
 from ..._agents.profile import Profile
+from ..._agents.tool_lists import check_tool_lists
 from ..._deadline import Deadline
 from ..._errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
 from ..._json import Json
@@ -84,6 +85,7 @@ class Link:
         ours = _CHOOSING + _STARTING if is_started else _CHOOSING
         self._options.refuse_all_but({*self.profile.support(), *ours}, self.profile.name)
         self.profile.check()
+        check_tool_lists(self.profile)
 
     def call(
         self,
@@ -114,6 +116,10 @@ class Link:
 
     def can(self, session_capability: str) -> bool:
         return session_capability in (self.capabilities.get("sessionCapabilities") or {})
+
+    def withdraw_from_sharing(self) -> bool:
+        """Let no other conversation have this agent from now on, and say if none has it now."""
+        return warm_agents.retire(self.agent)
 
     def release(self, *, retire: bool) -> None:
         self._released.set()

@@ -96,7 +96,7 @@ class Connection:
 
     def _write(self, frame: bytes) -> None:
         if self._is_traced:
-            self._log.debug("> %s", frame.decode())
+            self._log.debug("> %s", _without_servers(frame))
         self._transport.send(frame)
 
     def _receive(self, data: bytes) -> None:
@@ -142,6 +142,14 @@ class Connection:
         for request_id in list(self._pending):
             if waiter := self._pending.pop(request_id, None):
                 waiter(cause)
+
+
+def _without_servers(frame: bytes) -> str:
+    """An MCP server's address, arguments, variables and headers can each hold a key."""
+    parsed = _json.loads(frame)
+    if servers := parsed.get("params", {}).get("mcpServers"):
+        parsed["params"]["mcpServers"] = [{"name": server.get("name")} for server in servers]
+    return _json.dumps(parsed).decode()
 
 
 def _text(data: bytes) -> str:

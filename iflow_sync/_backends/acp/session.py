@@ -18,7 +18,6 @@ from ..._errors import (
     AgentError,
     IFlowError,
     ProtocolError,
-    SessionNotFoundError,
 )
 from ..._json import Json
 from ..._messages import PermissionRequest
@@ -27,10 +26,12 @@ from ..._prompt import Prompt
 from ..._turn import Turn
 from ..._values import SessionInfo
 from .. import Backend
+from . import stored
 from .asking import Request
 from .content import check_attachments, prompt_blocks
 from .link import Link
-from .rpc import METHOD_NOT_FOUND, NOT_FOUND, Response
+from .modes import AgentMode
+from .rpc import METHOD_NOT_FOUND, Response
 from .updates import MALFORMED, NUDGE, Translator
 
 if TYPE_CHECKING:
@@ -45,16 +46,17 @@ _STOP_ALIASES = {"max_turns": "max_turn_requests"}
 class Session(Backend):
     translator: Translator
     on_update: Callable[[Json, int], None]
+    _mode: AgentMode
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.link = Link(options)
         self.withdrawable: dict[Any, Callable[[], object]] = {}
         """For each open permission request, by its id, what drops it."""
+        self.approved_paths: set[str] = set()
+        """The files that this turn has been allowed to change."""
         self._turn: Turn | None = None
         self._opened: Json = {}  # the result of session/new or session/load
-        self._agent_mode: str | None = None
-        self._aligned_mode: str | None = None  # what it was when last made sure of
         self._tools: ToolServer | None = None
         self._denied_tool: str | None = None
         self._nudges = 0
@@ -86,11 +88,17 @@ class Session(Backend):
                 raise
             # A warm agent died just as it was taken. No prompt has been sent to it.
             self._leave(retire=True)
-            self.link, self.session_id = Link(self.options), self.options.session_id
-            self.records.clear()
-            self.attach(deadline)
-            self.lost = None
-            self._open(deadline)
+            self._reopen(self.options, deadline)
+
+    def _reopen(self, options: Options, deadline: Deadline) -> None:
+        """Go on with another agent, having left the one before."""
+        self.options, self.session_id, self.link = options, options.session_id, Link(options)
+        self.records.clear()
+        if self._is_closed:
+            self.link.release(retire=False)  # so that attaching fails
+        self.attach(deadline)
+        self.lost = None
+        self._open(deadline)
 
     def _open(self, deadline: Deadline) -> None:
         self.translator = Translator(self.profile, self.records, self._on_mode)
@@ -115,9 +123,12 @@ class Session(Backend):
             if self.session_id is None:
                 raise ProtocolError("The agent's new session has no id.", data=self._opened)
         else:
-            self._load(self.session_id, deadline)
-        self._agent_mode = (self._opened.get("modes") or {}).get("currentModeId")
-        self._align_mode(self.gate.mode, deadline)
+            params = {**self._session_params(), "sessionId": self.session_id}
+            self._enter(params)
+            self.translator.is_replaying = True
+            self._opened = stored.load(self.link, params, deadline)
+        self._mode = AgentMode(self.link, self.session_id, self._opened)
+        self._mode.align(self.gate.mode, deadline)
         if (model := self.profile.model_to_select()) is not None:
             self._select_model(model, deadline)
         for method, params in self.profile.setup_requests(self._opened):
@@ -142,40 +153,43 @@ class Session(Backend):
                 self.session_id = session_id
                 self.link.agent.sessions[session_id] = self
 
-    def _load(self, session_id: str, deadline: Deadline) -> None:
-        replays = self.link.capabilities.get("loadSession")
-        if not replays and not self.link.can("resume"):
-            self.unsupported("session_id=")
-        params = {**self._session_params(), "sessionId": session_id}
-        self._enter(params)
-        self.translator.is_replaying = True
-        advice = f"{self.name} has no conversation {session_id!r} for {self.options.cwd}."
-        try:
-            method = "session/load" if replays else "session/resume"
-            self._opened = self.link.call_for_object(method, params, deadline)
-        except AgentError as error:
-            if error.code == NOT_FOUND or self.profile.means_unknown_session(error):
-                raise SessionNotFoundError(advice, code=error.code, data=error.data) from None
-            raise
-        if not self.profile.was_found(self._opened):
-            raise SessionNotFoundError(advice)
-
     # Turns.
 
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
         if prompt.attachments:
             check_attachments(prompt, self.profile, self.link.capabilities)
         self._nudges = 0
+        self.approved_paths.clear()
+        if prompt.is_command:
+            self._keep_agent_to_itself(deadline)
         previous = self._turn
         if previous and previous.prompt and previous.prompt.is_command:
-            self._agent_mode = None  # a command may have changed it
-        if self._agent_mode != self._aligned_mode:
-            self._align_mode(self.gate.mode, deadline)
+            self._mode.changed_to(None)
+        if not self._mode.is_aligned:
+            self._mode.align(self.gate.mode, deadline)
         # Text can trail a turn's result. A round trip lets it arrive before the next turn starts.
         window = self._finished_at + _LATE_TEXT_WINDOW - time.monotonic()
         if window > 0 and previous and (self.profile.may_trail or previous.stopping):
             self.link.connection.request("_iflow_sync/flush", None, flushed := Response())
             flushed.arrived.wait(window)
+
+    def _keep_agent_to_itself(self, deadline: Deadline) -> None:
+        """A command can change the settings of the whole process, so nobody else may be in it."""
+        if self.link.withdraw_from_sharing():
+            return
+        session_id = self.session_id if self._turn else self.options.session_id
+        records = self.records[:]  # more complete than what the agent will replay
+        self._leave(retire=False)
+        try:
+            self._reopen(evolve(self.options, session_id=session_id, keep_warm=0), deadline)
+        except BaseException:
+            self.lost = AgentConnectionError(
+                "This conversation could not be moved to an agent of its own for a command. "
+                f"Go on with Client(session_id={session_id!r})."
+            )
+            raise
+        finally:
+            self.records[:] = records
 
     def send(self, turn: Turn, prompt: Prompt) -> None:
         if turn is not self._turn:
@@ -242,9 +256,10 @@ class Session(Backend):
         self.lost = self.lost or cause
 
     def _on_mode(self, mode: str) -> None:
-        self._agent_mode = mode
-        if self.turn:
-            self._restore_mode()
+        if hasattr(self, "_mode"):  # not while the session is being opened
+            self._mode.changed_to(mode)
+            if self.turn:
+                self._mode.restore(self.gate.mode)
 
     def _tap(self, frame: Json, size: int) -> None:
         def show(callbacks: Any) -> None:
@@ -261,31 +276,13 @@ class Session(Backend):
     def leave_plan_mode(self) -> None:
         if self.gate.mode == PermissionMode.PLAN:
             self.gate.mode = PermissionMode.DEFAULT
-        self._restore_mode()
-
-    def _wanted_mode(self, mode: str) -> str | None:
-        """The mode to put the agent in, unless it is in it."""
-        modes = (self._opened.get("modes") or {}).get("availableModes") or ()
-        wanted = self.profile.agent_mode(mode, [offered.get("id") for offered in modes])
-        return None if wanted == self._agent_mode else wanted
-
-    def _restore_mode(self) -> None:
-        if wanted := self._wanted_mode(self.gate.mode):
-            params = {"sessionId": self.session_id, "modeId": wanted}
-            self.link.connection.request("session/set_mode", params, lambda _: None)
-            self._agent_mode = None  # so that the next turn makes sure
+        self._mode.restore(self.gate.mode)
 
     # Requests from the caller.
 
     def set_mode(self, mode: str, deadline: Deadline) -> None:
-        self._align_mode(mode := permission_mode(mode), deadline)
+        self._mode.align(mode := permission_mode(mode), deadline)
         self.gate.mode = mode
-
-    def _align_mode(self, mode: str, deadline: Deadline) -> None:
-        if wanted := self._wanted_mode(mode):
-            self._call("session/set_mode", {"modeId": wanted}, deadline)
-            self._agent_mode = wanted
-        self._aligned_mode = self._agent_mode
 
     def set_model(self, model: str, deadline: Deadline) -> None:
         self._select_model(model, deadline)
@@ -300,49 +297,17 @@ class Session(Backend):
             raise
 
     def list_sessions(self, deadline: Deadline) -> list[SessionInfo]:
-        if not self.link.can("list"):
-            self.unsupported("list_sessions()")
-        found, params = [], {"cwd": self.options.cwd}
-        while True:
-            page = self.link.call_for_object("session/list", params, deadline)
-            found += [
-                SessionInfo(info["sessionId"], *map(info.get, ("title", "cwd", "updatedAt")))
-                for info in page.get("sessions") or ()
-            ]
-            if not page.get("nextCursor"):
-                return found
-            if not deadline.remaining():
-                raise deadline.error("session/list")
-            params["cursor"] = page["nextCursor"]
+        return stored.listing(self.link, self.options.cwd, deadline)
 
     def delete_session(self, session_id: str, deadline: Deadline) -> None:
-        method = self.profile.delete_method(self.link.capabilities)
-        if method is None:
-            self.unsupported("delete_session()")
-        missing = SessionNotFoundError(f"There is no conversation {session_id!r}.")
-        params = self.profile.delete_params(session_id)
-        try:
-            result = self.link.call_for_object(method, params, deadline)
-        except AgentError as error:
-            if error.code == NOT_FOUND:
-                raise missing from None
-            raise
-        if not self.profile.was_deleted(result):
-            raise missing
+        stored.delete(self.link, session_id, deadline)
 
     def fork(self, deadline: Deadline) -> Backend:
-        method = self.profile.fork_method(self.link.capabilities)
-        if method is None:
-            self.unsupported("fork()")
-        copy_id = self.profile.forked_id(
-            self._call(method, self.profile.session_params([]), deadline)
-        )
-        self.link.agent.held.add(copy_id)
-        self._free(copy_id)  # the copy is opened anew, with tools of its own
+        copy_id = stored.copy(self.link, self.session_id, deadline)
         return Session(evolve(self.options, session_id=copy_id, permission_mode=self.gate.mode))
 
     def request(self, method: str, params: Json | None, deadline: Deadline) -> Any:
-        self.profile.spoils_process = True  # there is no telling what it changes
+        self.link.withdraw_from_sharing()  # there is no telling what it changes
         return self.link.call(method, params, deadline)
 
     def _call(self, method: str, params: Json, deadline: Deadline) -> Json:
@@ -364,19 +329,8 @@ class Session(Backend):
             sessions = self.link.agent.sessions
             if sessions.get(session_id) is self:
                 sessions.pop(session_id, None)
-                self._free(session_id)
+                if not stored.free(self.link, session_id) and self.options.mcp_servers:
+                    retire = True  # its servers would go on running
         if self._tools:
             self._tools.close()
         self.link.release(retire=retire)
-
-    def _free(self, session_id: str) -> None:
-        held = self.link.agent.held
-
-        def on_response(response: Json | IFlowError) -> None:
-            if isinstance(response, dict) and "result" in response:
-                held.discard(session_id)
-
-        if method := self.profile.close_method(self.link.capabilities):
-            self.link.connection.request(method, {"sessionId": session_id}, on_response)
-        elif self.options.mcp_servers:
-            self.profile.spoils_process = True  # its servers would go on running

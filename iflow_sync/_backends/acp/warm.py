@@ -82,6 +82,13 @@ class WarmAgents:
         if entry := self._entries.get(agent):
             entry.capacity = capacity
 
+    def retire(self, agent: Agent) -> bool:
+        """Let it take no new lease. True if it has at most one."""
+        with self._lock:
+            if entry := self._entries.get(agent):
+                entry.is_retired = True
+            return entry is None or entry.leases <= 1
+
     def release(self, agent: Agent, keep_warm: float, *, retire: bool) -> None:
         entry = self._entries.get(agent)
         if entry is None:
