@@ -53,7 +53,7 @@ class Client:
         self._callbacks = callbacks
         self._latest: Cursor | None = None
         self._own = threading.local()  # `cursor`: the turn that this thread last started
-        weakref.finalize(self, self._conversation.close)
+        weakref.finalize(self, self._conversation.close_dropped)
         if admit:
             admit(self._conversation)
 
@@ -231,9 +231,14 @@ class Client:
 
         def begin() -> Run:
             self._make_way(deadline)
-            turn = conversation.begin(prompt, deadline, instructions, review)
-            cursor = self._latest = self._own.cursor = Cursor(turn, conversation, self._callbacks)
-            return Run(cursor, self)
+            try:
+                turn = conversation.begin(prompt, deadline, instructions, review)
+                cursor = Cursor(turn, conversation, self._callbacks)
+                self._latest = self._own.cursor = cursor
+                return Run(cursor, self)
+            except BaseException:  # after a Ctrl-C, nobody would read the turn
+                conversation.abort()
+                raise
 
         return conversation.with_floor(deadline, begin)
 

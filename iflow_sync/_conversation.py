@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,9 +13,10 @@ from . import _fork
 from ._backends import Backend, backend_for
 from ._deadline import NEVER, SLICE, Deadline
 from ._enums import HookEventType, Status
-from ._errors import AgentConnectionError, AgentError, IFlowError, fresh
+from ._errors import AgentConnectionError, AgentError, IFlowError, fresh, without_frames
 from ._hooks import run_hooks
 from ._prompt import Prompt
+from ._transports.threads import spawn
 from ._turn import Turn
 from ._values import Usage
 
@@ -128,7 +130,7 @@ class Conversation:
             backend.close()
             self.backend, self._is_touched = backend_for(backend.options), False
             if isinstance(error, IFlowError):
-                self._connect_error = _without_frames(error)
+                self._connect_error = without_frames(error)
             raise
 
     def _set_up_environment(self, limit: Deadline) -> None:
@@ -168,7 +170,7 @@ class Conversation:
             turn.send(evolve(prompt, text=prompt.text + instructions) if instructions else prompt)
         except BaseException as error:
             if isinstance(error, IFlowError):
-                turn.abort(_without_frames(error))
+                turn.abort(without_frames(error))
             turn.cancel()
             raise
         return turn
@@ -204,14 +206,24 @@ class Conversation:
             if self.on_close:
                 self.on_close()
 
+    def close_dropped(self) -> None:
+        """The collector strikes on any thread, under any lock, so it must not do the work."""
+        if not self._over and _is_collecting():
+            try:
+                spawn("closer", self.close)
+                return
+            except RuntimeError:
+                pass  # no thread can be started
+        self.close()
+
     def after_fork(self) -> None:
         self._floor = threading.RLock()
         if self._is_touched:
             self._over = self._over or _INHERITED
 
 
-def _without_frames(error: IFlowError) -> IFlowError:
-    """A copy to keep. A traceback, or a cause's, would keep the caller's `Client` alive."""
-    copy = fresh(error)
-    copy.__cause__ = None
-    return copy
+def _is_collecting() -> bool:
+    """Collections do not nest: one that is asked for during another does not happen."""
+    before = gc.get_stats()
+    gc.collect(0)
+    return gc.get_stats() == before

@@ -51,6 +51,13 @@ def fresh(error: _E) -> _E:
     return twin
 
 
+def without_frames(error: _E) -> _E:
+    """A copy to keep. A traceback, or a cause's, would keep the caller's `Client` alive."""
+    copy = fresh(error)
+    copy.__cause__ = None
+    return copy
+
+
 class AgentNotFoundError(IFlowError):
     """The agent's program is not installed."""
 

@@ -20,8 +20,11 @@ class Transport(Protocol):
         end, also after `close()`.
         """
 
-    def send(self, message: bytes) -> None:
-        """Queue one message, from any thread. It never blocks or raises, and is never torn."""
+    def send(self, message: bytes, receipt: list[int] | None = None) -> None:
+        """Queue one message, from any thread. It never blocks or raises, and is never torn.
+
+        `receipt` stays empty unless the message is on its way, even after a Ctrl-C.
+        """
 
     def close(self) -> None:
         """Flush what is queued and release everything, in bounded time, from any thread."""

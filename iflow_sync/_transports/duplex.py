@@ -47,25 +47,27 @@ class Duplex(ABC):
     ) -> None:
         self._reader = spawn("reader", partial(self._run_reader, on_message, on_end))
 
-    def send(self, message: bytes) -> None:
+    def send(self, message: bytes, receipt: list[int] | None = None) -> None:
+        counts = [] if receipt is None else receipt
         if self._cause is not None:
             return
         with self._order:
             if self._unwritten or len(message) > _SMALL:
-                self._enqueue(partial(self._encode, message))
+                self._enqueue(partial(self._encode, message), counts)
                 return
             data = self._encode(message)
-            counts: list[int] = []
             try:
                 self._write_now(data, counts)
             except (OSError, ValueError):
                 pass  # the writer will wait, or meet the same failure
             finally:
                 if rest := data[sum(counts) :]:
-                    self._enqueue(lambda: rest)
+                    self._enqueue(lambda: rest, counts)
 
-    def _enqueue(self, job: Callable[[], bytes]) -> None:
+    def _enqueue(self, job: Callable[[], bytes], receipt: list[int] | None = None) -> None:
         with self._order:
+            if receipt is not None:
+                receipt += [0]  # no call, so Ctrl-C cannot come between this and the `put`
             self._unwritten += 1
             self._outbox.put(job)
 

@@ -15,7 +15,7 @@ from ..._agents import launcher
 from ..._agents.choice import Choice
 from ..._agents.profile import Profile, Site
 from ..._deadline import Deadline
-from ..._errors import AgentConnectionError, IFlowError
+from ..._errors import AgentConnectionError, IFlowError, without_frames
 from ..._json import Json
 from ..._secrets import Secrets
 from ..._transports import Transport
@@ -73,7 +73,7 @@ class Agent:
             if self.is_closed:
                 raise AgentConnectionError("The client was closed while it was connecting.")
         except BaseException as error:
-            shared = error if isinstance(error, IFlowError) else None
+            shared = without_frames(error) if isinstance(error, IFlowError) else None
             self.hello(shared or AgentConnectionError("Starting the agent was interrupted."))
             self.close()
             raise

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..._agents import profile_recognising
@@ -19,8 +20,18 @@ from .rpc import Connection, Response, Tap
 from .warm import warm_agents
 
 _CHOOSING = ("agent", "auto_start_process", "process_start_port", "remote")
+_CAPABILITY_GROUPS = ("sessionCapabilities", "promptCapabilities", "mcpCapabilities")
 _STARTING = ("env", "inherit_env")
 _CLOSED = "The client was closed while it was waiting for the agent."
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Around code that takes a result's shape on trust."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ProtocolError(f"The agent's answer to {what} has a shape that ACP lacks.") from error
 
 
 class Link:
@@ -56,6 +67,11 @@ class Link:
             raise ProtocolError(
                 f"The agent speaks ACP version {hello.get('protocolVersion')!r}, and not 1."
             )
+        with reading("initialize"):
+            # These are read as late as `close`, which must not fail.
+            offered = hello.get("agentCapabilities") or {}
+            if not all(isinstance(offered.get(name) or {}, dict) for name in _CAPABILITY_GROUPS):
+                raise TypeError
         if not is_known:
             self._recognise(hello, deadline)
             self._check_options(is_started)
@@ -74,7 +90,8 @@ class Link:
         return self.agent.hello.wait(deadline, "initialize")
 
     def _recognise(self, hello: Json, deadline: Deadline) -> None:
-        self.profile = profile_recognising(hello)(self._options, launched=False)
+        with reading("initialize"):
+            self.profile = profile_recognising(hello)(self._options, launched=False)
         warm_agents.set_capacity(self.agent, self.profile.capacity())
         withdraws_files = self._options.file_access and not self.profile.uses_client_files
         if withdraws_files or self.profile.client_capabilities():

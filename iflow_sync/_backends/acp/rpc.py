@@ -72,7 +72,13 @@ class Connection:
     def close(self) -> None:
         self._transport.close()
 
-    def request(self, method: str, params: Json | None, on_response: OnResponse) -> None:
+    def request(
+        self,
+        method: str,
+        params: Json | None,
+        on_response: OnResponse,
+        receipt: list[int] | None = None,
+    ) -> None:
         request_id = next(self._ids)
         frame = _json.dumps(
             {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params or {}}
@@ -80,7 +86,7 @@ class Connection:
         self._pending[request_id] = on_response
         # `_end` sets the cause before it empties the table, so one of the two answers.
         if self.cause is None:
-            self._write(frame)
+            self._write(frame, receipt)
         elif self._pending.pop(request_id, None):
             on_response(self.cause)
 
@@ -94,10 +100,10 @@ class Connection:
         error = {"code": code, "message": message}
         self._write(_json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}))
 
-    def _write(self, frame: bytes) -> None:
+    def _write(self, frame: bytes, receipt: list[int] | None = None) -> None:
         if self._is_traced:
             self._log.debug("> %s", _without_servers(frame))
-        self._transport.send(frame)
+        self._transport.send(frame, receipt)
 
     def _receive(self, data: bytes) -> None:
         try:
@@ -115,8 +121,10 @@ class Connection:
             self.tap(frame, len(data))
         if method == "session/update":
             self._listener.on_update(frame.get("params"), len(data))
-        elif method is not None:
+        elif isinstance(method, str) and not isinstance(frame.get("id"), (list, dict)):
             self._listener.on_request(frame)
+        elif method is not None:
+            self._log.info("Skipped a request with a bad method or id: %s", _text(data))
         elif type(frame.get("id")) is int and (waiter := self._pending.pop(frame["id"], None)):
             waiter(frame)
         else:

@@ -29,7 +29,7 @@ from .. import Backend
 from . import stored
 from .asking import Request
 from .content import check_attachments, prompt_blocks
-from .link import Link
+from .link import Link, reading
 from .modes import AgentMode
 from .rpc import METHOD_NOT_FOUND, Response
 from .updates import MALFORMED, NUDGE, Translator
@@ -60,6 +60,7 @@ class Session(Backend):
         self._tools: ToolServer | None = None
         self._denied_tool: str | None = None
         self._nudges = 0
+        self._receipt: list[int] = []  # for the latest prompt
         self._finished_at = -_LATE_TEXT_WINDOW
         self._is_closed = False
 
@@ -100,6 +101,7 @@ class Session(Backend):
         self.lost = None
         self._open(deadline)
 
+    @reading("a request to open a session")
     def _open(self, deadline: Deadline) -> None:
         self.translator = Translator(self.profile, self.records, self._on_mode)
         self.on_update = self.translator.on_update
@@ -192,6 +194,7 @@ class Session(Backend):
             self.records[:] = records
 
     def send(self, turn: Turn, prompt: Prompt) -> None:
+        self._receipt = []
         if turn is not self._turn:
             self._turn = turn
             self.translator.is_replaying = False
@@ -201,12 +204,16 @@ class Session(Backend):
         self._denied_tool = None
         blocks = prompt_blocks(prompt, self.profile, self.link.capabilities)
         params = {"sessionId": self.session_id, "prompt": blocks}
-        self.link.connection.request("session/prompt", params, functools.partial(self._done, turn))
+        done = functools.partial(self._done, turn)
+        self.link.connection.request("session/prompt", params, done, self._receipt)
 
     def _done(self, turn: Turn, response: Json | IFlowError) -> None:
         self._finished_at = time.monotonic()
         self.translator.flush()
-        outcome = self._outcome(turn, response)
+        try:
+            outcome = self._outcome(turn, response)
+        except MALFORMED:
+            outcome = ProtocolError("The agent ended the turn with an answer of an unknown shape.")
         stopped_at_denial = self._denied_tool and not self.translator.has_spoken
         if isinstance(outcome, IFlowError):
             turn.fail(outcome)
@@ -236,6 +243,8 @@ class Session(Backend):
         return turn.model_outcome or StopReason.of(_STOP_ALIASES.get(reason, reason))
 
     def cancel(self, turn: Turn) -> None:
+        if turn is not self._turn or not self._receipt:  # Ctrl-C kept the prompt from going
+            return turn.finish(StopReason.CANCELLED)
         self.translator.flush()
         self.link.connection.notify("session/cancel", {"sessionId": self.session_id})
 
@@ -288,6 +297,7 @@ class Session(Backend):
         self._select_model(model, deadline)
         self.options = evolve(self.options, model=model)
 
+    @reading("a request to open a session")
     def _select_model(self, model: str, deadline: Deadline) -> None:
         try:
             self._call(*self.profile.model_request(model, self._opened), deadline)
@@ -296,12 +306,14 @@ class Session(Backend):
                 self.unsupported("choosing a model")
             raise
 
+    @reading("session/list")
     def list_sessions(self, deadline: Deadline) -> list[SessionInfo]:
         return stored.listing(self.link, self.options.cwd, deadline)
 
     def delete_session(self, session_id: str, deadline: Deadline) -> None:
         stored.delete(self.link, session_id, deadline)
 
+    @reading("session/fork")
     def fork(self, deadline: Deadline) -> Backend:
         copy_id = stored.copy(self.link, self.session_id, deadline)
         return Session(evolve(self.options, session_id=copy_id, permission_mode=self.gate.mode))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._deadline import Deadline
-from ..._errors import AgentError, IFlowError, SessionNotFoundError
+from ..._errors import AgentError, IFlowError, ProtocolError, SessionNotFoundError
 from ..._json import Json
 from ..._values import SessionInfo
 from .link import Link
@@ -67,7 +67,9 @@ def copy(link: Link, session_id: str | None, deadline: Deadline) -> str:
     if (method := profile.fork_method(link.capabilities)) is None:
         raise profile.refuse("fork().")
     params = {"sessionId": session_id, **profile.session_params([])}
-    copy_id: str = profile.forked_id(link.call_for_object(method, params, deadline))
+    copy_id = profile.forked_id(link.call_for_object(method, params, deadline))
+    if not isinstance(copy_id, str) or not copy_id:
+        raise ProtocolError("The agent's copy of the session has no id.")
     link.agent.held.add(copy_id)
     free(link, copy_id)  # it is opened anew, with tools of its own
     return copy_id

@@ -22,7 +22,7 @@ from ..._turn import Turn
 from ..._values import AgentInfo, PlanEntry, Usage
 from .content import tool_content
 
-MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError)
+MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError)
 """What reading a frame of the wrong shape raises."""
 
 NUDGE = (
