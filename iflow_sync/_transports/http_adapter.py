@@ -1,8 +1,7 @@
-"""What `requests` lacks for streams: a hold on the socket, and cheap small chunks."""
+"""What `requests` lacks for streams: a hold on the socket."""
 
 from __future__ import annotations
 
-import http.client
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-_LONGEST_CHUNK_HEAD = 4096
+from .chunked import Response
 
 
 class Adapter(HTTPAdapter):
@@ -27,48 +26,8 @@ class Adapter(HTTPAdapter):
         return pool
 
 
-class _Response(http.client.HTTPResponse):
-    """`read1` gives all the chunks that have come. One call per chunk costs more than its event."""
-
-    _unread = b"\r\n"  # from the line break that ends a chunk
-    _left = 0  # of the chunk that is under way
-
-    def read1(self, n: int = -1) -> bytes:
-        if not self.chunked:
-            return super().read1(n)
-        pieces: list[bytes] = []
-        while not pieces and not self.isclosed():
-            data = self.fp.read1(n)
-            if not data:
-                raise http.client.IncompleteRead(b"")
-            try:
-                self._unchunk(self._unread + data, pieces)
-            except ValueError:
-                raise http.client.IncompleteRead(b"") from None
-        return b"".join(pieces)
-
-    def _unchunk(self, data: bytes, pieces: list[bytes]) -> None:
-        at = self._left
-        if at:
-            pieces.append(data[:at])
-        while (start := data.find(b"\n", at + 2) + 1) > 0:
-            try:
-                size = int(data[at:start], 16)
-            except ValueError:
-                size = int(data[at:start].partition(b";")[0], 16)
-            if size <= 0:
-                self.close()
-                return
-            at = start + size
-            if start < len(data):
-                pieces.append(data[start:at])
-        self._left, self._unread = max(0, at - len(data)), data[at:]
-        if len(self._unread) > _LONGEST_CHUNK_HEAD:
-            raise ValueError
-
-
 class _Watched:
-    response_class = _Response
+    response_class = Response
     host: str
     port: int
     timeout: float | None
