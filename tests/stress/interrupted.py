@@ -7,6 +7,7 @@ import faulthandler
 import random
 import signal
 import sys
+import threading
 import time
 import traceback
 
@@ -24,7 +25,11 @@ class Keyboard:
         signal.signal(signal.SIGALRM, self._press)
 
     def _press(self, number, frame):
-        if self._is_armed:
+        if not self._is_armed:
+            return
+        if frame.f_code.co_filename == threading.__file__:  # Python's own code there cannot bear it
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+        else:
             self.last = traceback.extract_stack(frame)
             raise KeyboardInterrupt
 
