@@ -164,6 +164,25 @@ def test_a_connection_is_kept_and_replaced_when_the_provider_drops_it(serve, cli
     assert first == second != third
 
 
+def test_a_connection_is_not_kept_while_its_last_bytes_are_missing(serve, client_of):
+    first_is_over = threading.Event()
+
+    def ends_late(handler):
+        streams(*ANSWER, ends=False)(handler)
+        handler.wfile.write(b"0\r\n")
+        first_is_over.wait(30)
+        handler.wfile.write(b"\r\n")
+        handler.close_connection = False
+
+    provider = serve(ends_late, streams(*ANSWER))
+    with client_of(provider.url) as client:
+        assert client.chat("Hi") == "Hello"
+        first_is_over.set()
+        assert client.chat("Hi") == "Hello"
+    first, second = (request[3] for request in provider.requests)
+    assert first != second
+
+
 TOO_LONG = {"error": {"code": "context_length_exceeded", "message": "Too much"}}
 
 

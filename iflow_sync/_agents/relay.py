@@ -59,7 +59,7 @@ class Relay:
         if not call.begin():
             call.refuse(400, "The turn was stopped.")
             return
-        upstream = self._upstreams.setdefault(
+        upstream = self._upstreams.get(endpoint.base_url) or self._upstreams.setdefault(
             endpoint.base_url, Upstream(endpoint.base_url, dict(endpoint.network))
         )
         headers = _passed(exchange.headers)

@@ -43,9 +43,7 @@ class Exchange:
         """Answer. A client that has gone is no error."""
         length = {} if status in _NO_BODY else {"Content-Length": str(len(body))}
         with suppress(OSError):
-            self._start(status, {**(headers or {}), **length})
-            if body and self.method != "HEAD":
-                self._handler.wfile.write(body)
+            self._start(status, {**(headers or {}), **length}, body * (self.method != "HEAD"))
             self.is_answered = True
 
     def stream(self, status: int, headers: Mapping[str, str], chunks: Iterable[bytes]) -> None:
@@ -70,16 +68,16 @@ class Exchange:
             for wake in list(self._on_hang_up):
                 wake()
 
-    def _start(self, status: int, headers: Mapping[str, str]) -> None:
+    def _start(self, status: int, headers: Mapping[str, str], body: bytes = b"") -> None:
         self.is_started = True
-        self._handler.send_response_only(status)
-        for name, value in headers.items():
-            self._handler.send_header(name, value)
-        self._handler.end_headers()
+        reason = self._handler.responses.get(status, ("",))[0]
+        fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        head = f"HTTP/1.1 {status} {reason}\r\n{fields}\r\n"
+        self._handler.wfile.write(head.encode("latin-1") + body)  # at once, to wake the client once
 
 
 class LoopbackServer:
-    """Calls `handle` on a thread of its own for each request.
+    """Calls `handle` for each request, on a thread that serves only that connection.
 
     A `handle` that waits must stop when `Exchange.gone` is set, or `close` cannot end its thread.
     """

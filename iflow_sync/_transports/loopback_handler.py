@@ -7,6 +7,8 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from .loopback import Exchange
@@ -24,8 +26,15 @@ class Handler(BaseHTTPRequestHandler):
     def __init__(self, sock: socket.socket, token: str, handle: Callable[[Exchange], None]) -> None:
         self._authorization = f"Bearer {token}".encode()
         self._handle = handle
+        self._worker: Thread | None = None
+        self._asked: SimpleQueue[Exchange | None] = SimpleQueue()
+        self._answered: SimpleQueue[None] = SimpleQueue()
         no_server: Any = None
-        super().__init__(sock, ("127.0.0.1", 0), no_server)
+        try:
+            super().__init__(sock, ("127.0.0.1", 0), no_server)
+        finally:
+            self._asked.put(None)
+            join(self._worker, 1e6)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
@@ -49,14 +58,30 @@ class Handler(BaseHTTPRequestHandler):
 
     def _exchange(self, exchange: Exchange) -> None:
         # The answer comes from another thread, so that this one can notice a hang-up.
-        worker = spawn("loopback-request", lambda: self._answer(exchange))
+        self._worker = self._worker or spawn("loopback-request", self._work)
+        self._asked.put(exchange)
         reader: Any = self.rfile
         has_gone = True
         with suppress(OSError):
             has_gone = not reader.peek(1)
         if has_gone:
             exchange.hang_up()
-        join(worker, 1e6)
+        self._answered.get()
+
+    def _work(self) -> None:
+        while self._answer_next():  # a function, so that no request is held while this waits
+            pass
+
+    def _answer_next(self) -> bool:
+        if exchange := self._asked.get():
+            try:
+                self._answer(exchange)
+            except BaseException:
+                self._worker = None  # this one is ending, so the next request starts another
+                raise
+            finally:
+                self._answered.put(None)
+        return exchange is not None
 
     def _answer(self, exchange: Exchange) -> None:
         try:

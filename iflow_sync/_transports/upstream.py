@@ -14,6 +14,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from .. import _fork
 from .addresses import is_loopback
+from .chunked import Response
 
 _CONNECT_TIMEOUT = 20.0
 _MOST_IDLE = 16
@@ -119,12 +120,14 @@ class Upstream:
                 connection.set_tunnel(*_address(base), _login(proxy))
         else:
             connection = http.client.HTTPConnection(*_address(proxy or base), _CONNECT_TIMEOUT)
+        connection.response_class = Response
         self._lines.add(line := _Line(connection))
         return line
 
     def _give_back(self, line: _Line, response: http.client.HTTPResponse | None) -> None:
         is_read = response is not None and (response.isclosed() or response.length == 0)
-        if response is not None:
+        if isinstance(response, Response):
+            is_read &= not response.is_unfinished
             response.close()
         if is_read and line.connection.sock and not line.is_cut and len(self._idle) < _MOST_IDLE:
             # A new line, so that the finished request can no longer cut it.
