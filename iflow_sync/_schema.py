@@ -213,7 +213,7 @@ class _Walk:
         def load(data: Any) -> Any:
             if type(data) is not list:
                 raise _expected("an array", data)
-            items = _each((index, load_item, part) for index, part in enumerate(data))
+            items = _each(enumerate(data), load_item)
             try:
                 return make(items)
             except TypeError as error:  # a set of what cannot be hashed
@@ -227,7 +227,7 @@ class _Walk:
         def load(data: Any) -> Any:
             if type(data) is not list or len(data) != count:
                 raise _expected(f"an array of {count} items", data)
-            return tuple(_each((i, item.load, data[i]) for i, item in enumerate(items)))
+            return tuple(_each(enumerate(range(count)), lambda i: items[i].load(data[i])))
 
         schemas = [item.schema for item in items]
         # Some providers refuse an array without `items`, and ignore `prefixItems`.
@@ -248,8 +248,8 @@ class _Walk:
         def load(data: Any) -> Any:
             if type(data) is not dict:
                 raise _expected("an object", data)
-            keys = _each((name, load_key, name) for name in data)
-            values = _each((name, value.load, part) for name, part in data.items())
+            keys = _each(zip(data, data, strict=True), load_key)
+            values = _each(data.items(), value.load)
             return dict(zip(keys, values, strict=True))
 
         schema = {"type": "object", "additionalProperties": value.schema or True}
@@ -281,10 +281,10 @@ def _described(shape: Shape, description: str) -> Shape:
     return Shape({**shape.schema, "description": description}, shape.load) if description else shape
 
 
-def _each(parts: Iterable[tuple[str | int, _Load, Any]]) -> list[Any]:
+def _each(parts: Iterable[tuple[str | int, Any]], load: _Load) -> list[Any]:
     values = []
     problems: list[Problem] = []
-    for key, load, data in parts:
+    for key, data in parts:
         try:
             values.append(load(data))
         except Mismatch as mismatch:

@@ -6,11 +6,13 @@ import argparse
 import shlex
 import sys
 from contextlib import closing, suppress
+from itertools import groupby
 
 from .._client import Client
 from .._describe import answer_text, describe_usage
 from .._enums import StopReason
 from .._errors import AgentConnectionError, IFlowError
+from .._messages import Message
 from .._reply import Reply
 from .._serialise import to_dict
 from .activity import Activity
@@ -23,6 +25,7 @@ from .screen import Screen
 SUMMARY = "Send a prompt and print the answer, or hold a conversation."
 
 _STDIN_PATIENCE = 3.0
+_LONGEST_WAIT = 60.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -142,17 +145,23 @@ class _Chat:
         turn = self._client.send(prompt, files=files)
         self._has_spoken = True
         try:
-            for message in turn:
-                if text := answer_text(message):
-                    if not self._as_json:
-                        self._screen.write(text)
-                elif not self._is_quiet:
-                    activity.show(message)
+            for messages in turn.batches(_LONGEST_WAIT):
+                self._show(messages, activity)
         except KeyboardInterrupt:
             turn.cancel()
             if self._screen.is_terminal:
                 self._screen.note("")  # past the echoed ^C
         return turn.wait()
+
+    def _show(self, messages: list[Message], activity: Activity) -> None:
+        for is_text, run in groupby(messages, lambda message: bool(answer_text(message))):
+            if is_text and not self._as_json:
+                self._screen.write(
+                    "".join(map(answer_text, run))
+                )  # a write costs more than a chunk
+            elif not is_text and not self._is_quiet:
+                for message in run:
+                    activity.show(message)
 
     def _failure(self, error: IFlowError) -> Reply:
         return Reply(error=error, stop_reason=StopReason.ERROR, session_id=self._client.session_id)

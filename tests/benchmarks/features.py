@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import os
 import statistics
 import time
 import tracemalloc
@@ -12,12 +13,17 @@ from .report import duration, medians, row, table
 LEAST_SECONDS = 0.02  # of samples for each repeat, so that quick work has many
 
 
+def cpu_time():
+    """Of this process, and of the commands that it has run."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
 def sample(case, size):
-    """The wall time, and this process's CPU time."""
     with case(size) as work:
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.perf_counter(), cpu_time()
         work()
-        return time.perf_counter() - wall, time.process_time() - cpu
+        return time.perf_counter() - wall, cpu_time() - cpu
 
 
 def cost(case, size, repeats):
