@@ -59,9 +59,10 @@ class Crew:
         """Cancel the running jobs and start no more, from any thread."""
         if self.is_inherited:
             return
-        if not self._stopped.is_set():
+        # The batch stops with no cause as soon as it sees one, which that must not erase.
+        if cause is not None and self.fatal is None and not self._stopped.is_set():
             self.fatal = cause
-            self._stopped.set()
+        self._stopped.set()
         self._queue.put(None)
         for client in list(self._clients):
             end(client)
