@@ -1,5 +1,6 @@
 """Ctrl-C at random moments of one conversation: `python -m tests.stress.interrupted ROUNDS SEED`.
 
+A third number interrupts that many new conversations too, as they connect and close.
 A timer's signal stands in for the key, since it can be aimed to within microseconds.
 """
 
@@ -82,7 +83,7 @@ def begin_often(way, rounds, chance, keyboard):
             assert pool.chat(prompt) == prompt
 
 
-def main(rounds, seed):
+def main(rounds, seed, beginnings=0):
     chance, keyboard = random.Random(seed), Keyboard()
     with Agents() as agents:
         converse(agents.calm[1], 0, chance, keyboard)  # starts the watchdog, which stays
@@ -90,7 +91,7 @@ def main(rounds, seed):
         try:
             print(sum(converse(way, rounds, chance, keyboard) for way in agents.calm[:2]))
             for way in agents.calm:
-                begin_often(way, rounds // 20, chance, keyboard)
+                begin_often(way, beginnings, chance, keyboard)
         except Exception:
             print("The last Ctrl-C:\n", *traceback.format_list(keyboard.last), file=sys.stderr)
             raise

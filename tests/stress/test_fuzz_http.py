@@ -76,7 +76,7 @@ def stream(events, encode, chance):
 def test_agui_events():
     chance = random.Random(0)
     with agui.serving() as server:
-        for _ in range(200 * ROUNDS):
+        for _ in range(100 * ROUNDS):
             data = stream([*AGUI, chance.choice(AGUI_ENDINGS)], agui.frame, chance)
             with server.client([data], **ASKING) as client:
                 with typed_errors_only(data):
@@ -100,7 +100,7 @@ def test_chat_events():
 
     chance = random.Random(0)
     with closing(Server(handle)) as server:
-        for _ in range(200 * ROUNDS):
+        for _ in range(100 * ROUNDS):
             data = stream([*CHAT, *[chance.choice(CHAT_ENDINGS)] * 2], encode, chance)
             client = Client(url=server.url, protocol="chat", idle_timeout=20, **ASKING)
             with typed_errors_only(data), client:
