@@ -192,7 +192,14 @@ class Conversation:
     def close(self, discard: bool = False) -> None:
         if self._over:
             return
-        self._over = _CLOSED
+        try:
+            self._over = _CLOSED
+            self._release(discard)
+        except KeyboardInterrupt:
+            spawn("closer", self._release)  # each of its steps can be repeated
+            raise
+
+    def _release(self, discard: bool = False) -> None:
         try:
             turn = self.turn if self.turn and not self.turn.settled.is_set else None
             if turn:

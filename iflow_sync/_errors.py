@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._secrets import redact
@@ -9,7 +10,7 @@ from ._secrets import redact
 if TYPE_CHECKING:
     from ._reply import Reply
 
-_E = TypeVar("_E", bound="IFlowError")
+_E = TypeVar("_E", bound=Exception)
 
 
 class IFlowError(Exception):
@@ -44,18 +45,16 @@ class IFlowError(Exception):
 
 def fresh(error: _E) -> _E:
     """Copy an error that several callers will raise, so that none sees another's traceback."""
-    twin = type(error)()
-    twin.args = error.args
-    vars(twin).update(vars(error))
+    twin = copy.copy(error)
     twin.__cause__ = error.__cause__
     return twin
 
 
 def without_frames(error: _E) -> _E:
     """A copy to keep. A traceback, or a cause's, would keep the caller's `Client` alive."""
-    copy = fresh(error)
-    copy.__cause__ = None
-    return copy
+    twin = fresh(error)
+    twin.__cause__ = None
+    return twin
 
 
 class AgentNotFoundError(IFlowError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from attrs import evolve
@@ -96,8 +96,8 @@ class PortServer:
         self._port = free_port(first_port)
         self.process = start(self._profile, evolve(self._site, port=self._port))
 
-    def connect(self, deadline: Deadline) -> Transport:
-        while True:
+    def connect(self, deadline: Deadline, is_given_up: Callable[[], bool]) -> Transport:
+        while not is_given_up():
             transport = self._try_to_connect(deadline)
             if transport is not None:
                 return transport
@@ -105,6 +105,7 @@ class PortServer:
                 raise self.process.exit_error()
             if not deadline.remaining():
                 raise deadline.error("start")
+        raise AgentConnectionError("The client was closed while the agent was starting.")
 
     def _try_to_connect(self, deadline: Deadline) -> Transport | None:
         if not is_listening("127.0.0.1", self._port):

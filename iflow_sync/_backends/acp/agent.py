@@ -15,10 +15,11 @@ from ..._agents import launcher
 from ..._agents.choice import Choice
 from ..._agents.profile import Profile, Site
 from ..._deadline import Deadline
-from ..._errors import AgentConnectionError, IFlowError, without_frames
+from ..._errors import AgentConnectionError, IFlowError
 from ..._json import Json
 from ..._secrets import Secrets
 from ..._transports import Transport
+from ..._transports.threads import spawn
 from ..._turn import Turn
 from .rpc import METHOD_NOT_FOUND, Connection, Response, Tap
 
@@ -48,6 +49,7 @@ class Agent:
         self.connection: Connection | None = None
         self.hello = Response()
         """The response to `initialize`."""
+        self.phase = "start" if choice.url is None else "connect"
         self.is_authenticated = False
         self.is_closed = False
         self._choice = choice
@@ -62,21 +64,25 @@ class Agent:
         return not (self.is_closed or ended) and (self.process is None or self.process.alive)
 
     def start(self, deadline: Deadline, tap: Tap | None = None) -> None:
-        """Start or dial it and send `initialize`, unless another thread has."""
-        if not self._starter.acquire(blocking=False):
-            return
+        """Start or dial it and send `initialize`, unless another caller has. See `hello`.
+
+        This happens on a thread of its own, where no Ctrl-C can strand a half-started process.
+        """
+        if self._starter.acquire(blocking=False):
+            spawn("starter", lambda: self._start(deadline, tap))
+
+    def _start(self, deadline: Deadline, tap: Tap | None) -> None:
         try:
             self.connection = Connection(self._reach(deadline), self, self._options.log)
             self.connection.tap = tap
             self.connection.start()
+            self.phase = "initialize"
             self.initialize(self.hello, self._choice.profile)
             if self.is_closed:
                 raise AgentConnectionError("The client was closed while it was connecting.")
-        except BaseException as error:
-            shared = without_frames(error) if isinstance(error, IFlowError) else None
-            self.hello(shared or AgentConnectionError("Starting the agent was interrupted."))
+        except Exception as error:
             self.close()
-            raise
+            self.hello(error)
 
     def initialize(self, response: Response, profile: Profile) -> None:
         assert self.connection is not None
@@ -107,7 +113,7 @@ class Agent:
             self.process, transport = launcher.start_on_stdio(choice.profile, site)
             return transport
         self._server = launcher.PortServer(choice.profile, site)
-        transport = self._server.connect(deadline)
+        transport = self._server.connect(deadline, lambda: self.is_closed)
         self.process = self._server.process
         self.process.on_exit(transport.close)
         return transport

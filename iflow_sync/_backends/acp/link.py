@@ -10,7 +10,7 @@ from ..._agents import profile_recognising
 from ..._agents.choice import choose
 from ..._agents.profile import Profile
 from ..._agents.tool_lists import check_tool_lists
-from ..._deadline import Deadline
+from ..._deadline import SLICE, Deadline
 from ..._errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
 from ..._json import Json
 from ..._options import Options
@@ -43,7 +43,7 @@ class Link:
         self.capabilities: Json = {}
         self.is_reused = False
         self._options = options
-        self._leased: list[Agent] = []  # a list, since popping it is atomic
+        self._lease = object()
         self._waiting: set[Response] = set()
         self._released = Latch()
 
@@ -56,8 +56,7 @@ class Link:
         is_known = type(self.profile) is not Profile
         if is_known:
             self._check_options(is_started)
-        self.agent, self.is_reused = warm_agents.lease(choice)
-        self._leased.append(self.agent)
+        self.agent, self.is_reused = warm_agents.lease(choice, self._lease)
         self._check_held()
         self.agent.start(deadline, tap)
         hello = self._object(self._result(self._await_hello(deadline)), "initialize")
@@ -82,12 +81,12 @@ class Link:
 
     def _await_hello(self, deadline: Deadline) -> Json:
         # Others may be waiting for the same response, so closing this link cannot fail it.
-        def attempt(seconds: float) -> bool:
+        agent = self.agent
+        while not agent.hello.arrived.wait(min(SLICE, deadline.remaining())):
             self._check_held()
-            return self.agent.hello.arrived.wait(seconds)
-
-        deadline.wait(attempt, "initialize")
-        return self.agent.hello.wait(deadline, "initialize")
+            if not deadline.remaining():
+                raise deadline.error(agent.phase)
+        return agent.hello.wait(deadline, agent.phase)
 
     def _recognise(self, hello: Json, deadline: Deadline) -> None:
         with reading("initialize"):
@@ -142,14 +141,10 @@ class Link:
         self._released.set()
         for response in list(self._waiting):
             response(AgentConnectionError(_CLOSED))
-        try:
-            agent = self._leased.pop()
-        except IndexError:
-            return
         # An agent that still owes an answer may be stuck.
         is_stuck = bool(self._waiting) or not hasattr(self, "connection")
         retire = retire or is_stuck or self.profile.spoils_process
-        warm_agents.release(agent, self._options.keep_warm, retire=retire)
+        warm_agents.release(self._lease, self._options.keep_warm, retire=retire)
 
     def _check_held(self) -> None:
         if self._released.is_set:

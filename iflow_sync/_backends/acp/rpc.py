@@ -37,17 +37,17 @@ class Response:
     """A response that callers wait for."""
 
     def __init__(self) -> None:
-        self._outcome: Json | IFlowError = {}
+        self._outcome: Json | Exception = {}
         self.arrived = Latch()
 
-    def __call__(self, outcome: Json | IFlowError) -> None:
+    def __call__(self, outcome: Json | Exception) -> None:
         if not self.arrived.is_set:
             self._outcome = outcome
             self.arrived.set()
 
     def wait(self, deadline: Deadline, phase: str) -> Json:
         deadline.wait(self.arrived.wait, phase)
-        if isinstance(self._outcome, IFlowError):
+        if isinstance(self._outcome, Exception):
             raise fresh(self._outcome)
         return self._outcome
 

@@ -33,7 +33,7 @@ class _Entry:
     key: Hashable | None
     capacity: int
     pool: str | None
-    leases: int = 0
+    leases: set[object] = Factory(set)
     served: int = 0
     is_retired: bool = False
     weighed: float = Factory(time.monotonic)
@@ -49,8 +49,9 @@ class WarmAgents:
     def after_fork(self) -> None:
         self._lock = threading.RLock()  # a finalizer may release a lease at any moment
         self._entries: dict[Agent, _Entry] = {}
+        self._leased: dict[object, _Entry] = {}
 
-    def lease(self, choice: Choice) -> tuple[Agent, bool]:
+    def lease(self, choice: Choice, lease: object) -> tuple[Agent, bool]:
         """An agent that has room, or a new one that is yet to be started; and which of the two."""
         profile = choice.profile
         key, resumed = _key(choice), profile.options.session_id
@@ -61,14 +62,14 @@ class WarmAgents:
                 if key is not None
                 and entry.key == key
                 and not entry.is_retired
-                and entry.leases < entry.capacity
+                and len(entry.leases) < entry.capacity
                 and resumed not in entry.agent.held
                 and entry.agent.is_alive
             )
             found = next(usable, None)
             entry = found or _Entry(Agent(choice), key, profile.capacity(), profile.options.pool)
-            self._entries[entry.agent] = entry
-            entry.leases += 1
+            self._entries[entry.agent] = self._leased[lease] = entry
+            entry.leases.add(lease)
             entry.served += 1
             if entry.expiry:
                 entry.expiry.cancel()
@@ -87,29 +88,34 @@ class WarmAgents:
         with self._lock:
             if entry := self._entries.get(agent):
                 entry.is_retired = True
-            return entry is None or entry.leases <= 1
+            return entry is None or len(entry.leases) <= 1
 
-    def release(self, agent: Agent, keep_warm: float, *, retire: bool) -> None:
-        entry = self._entries.get(agent)
-        if entry is None:
+    def release(self, lease: object, keep_warm: float, *, retire: bool) -> None:
+        """Give a lease back. This can be repeated, as after a Ctrl-C."""
+        if (entry := self._leased.get(lease)) is None:
             return
         retire = retire or entry.key is None or not entry.capacity or _is_worn(entry)
         with self._lock:
-            entry.leases -= 1
-            entry.is_retired |= retire or not agent.is_alive
+            entry.leases.discard(lease)
+            entry.is_retired |= retire or not entry.agent.is_alive
             if entry.leases:
-                return
-            if entry.is_retired or not keep_warm:
+                ending = []
+            elif entry.is_retired or not keep_warm:
                 ending = [entry]
             else:
-                entry.expiry = later(keep_warm, lambda: self._expire(entry))
-                self._entries[agent] = self._entries.pop(agent)  # the longest idle come first
-                others = (e for e in list(self._entries.values()) if e.key != entry.key)
-                ending = [e for e in others if not e.leases][:-_MOST_IDLE]
+                ending = self._park(entry, keep_warm)
             for entry_to_end in ending:
                 entry_to_end.is_retired = True
         for entry_to_end in ending:
             self._end(entry_to_end)
+        self._leased.pop(lease, None)
+
+    def _park(self, entry: _Entry, keep_warm: float) -> list[_Entry]:
+        """Let an agent wait for its next lease, and return those that must make room for it."""
+        entry.expiry = entry.expiry or later(keep_warm, lambda: self._expire(entry))
+        self._entries[entry.agent] = self._entries.pop(entry.agent, entry)  # longest idle first
+        others = (e for e in list(self._entries.values()) if e.key != entry.key)
+        return [other for other in others if not other.leases][:-_MOST_IDLE]
 
     def close_idle(self, pool: str | None = None) -> None:
         """End the agents that no conversation is using: all of them, or one pool's."""
