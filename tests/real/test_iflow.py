@@ -1,6 +1,7 @@
 """What is particular to the real iFlow. These run only where `iflow` is on PATH."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -136,3 +137,13 @@ def test_a_wrapper_script_is_run_as_it_is(rig):
     rig.options["env"]["PATH"] = f"{wrapper.parent}:{rig.options['env']['PATH']}"
     assert query("Go", **rig.options).usage is not None
     assert f"Working directory: {rig.workspace}" in rig.model.requests[0].system
+
+
+def test_later_conversations_see_the_same_programs_and_the_new_files(rig):
+    query("One", **rig.options)
+    put(rig.workspace / "arrived.txt", "")
+    query("Two", **rig.options)
+    first, second = (request.text for request in rig.model.requests)
+    programs = re.compile(r"% git --version.*ffmpeg[^\n]*\n[^\n]*", re.DOTALL)
+    assert programs.search(first)[0] == programs.search(second)[0]
+    assert "arrived.txt" in second and "arrived.txt" not in first
