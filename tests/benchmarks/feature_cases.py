@@ -187,12 +187,14 @@ def command_line(ends, *arguments, stdin=""):
         given = stdin.encode() * size
         subprocess.run(command, input=given, env=ends.env, capture_output=True, check=True)
 
-    return plain(work)
+    case = plain(work)
+    case.cpu_clock = lambda: os.times().children_user + os.times().children_system
+    return case
 
 
 def features(ends):
     """Each work's case, with a small and a large size."""
-    chunks, calls, jobs = (10, 100_000), (1, 5000), (10, 1000)
+    chunks, calls, jobs = (10, 50_000), (1, 5000), (10, 1000)
     url, pool = f"http://{ends.frames}", ends.pool
     return {
         "`chat`, English chunks": (turn("english {}"), *chunks),

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import os
 import statistics
 import time
 import tracemalloc
@@ -13,17 +12,13 @@ from .report import duration, medians, row, table
 LEAST_SECONDS = 0.02  # of samples for each repeat, so that quick work has many
 
 
-def cpu_time():
-    """Of this process, and of the commands that it has run."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
-
-
 def sample(case, size):
+    """The wall time, and the CPU time of this process or of the command that the case runs."""
+    clock = getattr(case, "cpu_clock", time.process_time)
     with case(size) as work:
-        wall, cpu = time.perf_counter(), cpu_time()
+        wall, cpu = time.perf_counter(), clock()
         work()
-        return time.perf_counter() - wall, cpu_time() - cpu
+        return time.perf_counter() - wall, clock() - cpu
 
 
 def cost(case, size, repeats):
@@ -52,12 +47,12 @@ def times(cases, repeats):
 
 
 def beside_others(pairs, repeats):
-    def wall(case, size):
+    def wall(case, size, units):
         return cost(case, size, 1)[0] / units
 
     table("Beside another way, wall time", "Work", "iflow_sync", "The other", "Ratio")
-    for work, (*cases, size, units) in pairs.items():  # noqa: B007
-        contenders = {case: functools.partial(wall, case, size) for case in cases}
+    for work, (*cases, size, units) in pairs.items():
+        contenders = {case: functools.partial(wall, case, size, units) for case in cases}
         ours, theirs = medians(contenders, repeats).values()
         row(work, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
 
