@@ -94,7 +94,9 @@ class Chat(HttpBackend):
             body["model"] = options.model
         if self._is_extended:
             has_judge = "on_permission_request" in options.callbacks or bool(options.auto_approve)
-            body["can_answer"] = has_judge or self.gate.mode != PermissionMode.DEFAULT
+            body["can_answer"] = (
+                has_judge or self.gate.hands_over or self.gate.mode == PermissionMode.YOLO
+            )
             body["create"] = not self._is_known
         return body
 

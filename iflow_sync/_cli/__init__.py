@@ -11,11 +11,11 @@ from typing import NoReturn
 from .. import __version__
 from .._describe import one_line
 from .._errors import IFlowError
-from . import batch, chat, doctor
+from . import batch, chat, doctor, serve
 from .failures import CLOSED_PIPE, INTERRUPTED, USAGE, exit_code, explain
 from .screen import Screen
 
-COMMANDS = (chat, batch, doctor)
+COMMANDS = (chat, batch, serve, doctor)
 """Each module has `SUMMARY`, `add_arguments(parser)` and `run(arguments, screen) -> exit code`.
 
 All are imported for every run, so a module imports what is heavy inside `run`.

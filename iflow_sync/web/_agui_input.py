@@ -7,7 +7,7 @@ from typing import Any
 
 from .._json import Json
 
-_NAMES = {str: "text", list: "a list", dict: "an object"}
+_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 
 
 class RunInput:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 from .._backends.chat_events import HEARTBEAT
 from .._client import Client
@@ -62,6 +62,8 @@ class Served:
         self.run = run
         self.client = cast(Client, run._client)
         self.requests: dict[str, PermissionRequest] = {}
+        self.is_answered = False
+        """Whether it was read to its end, and is whole."""
         self._can_answer = can_answer
         self.end = weakref.finalize(self, _end, run, self.client if close_client else None)
 
@@ -96,7 +98,7 @@ class EventStream:
         turn: Served,
         encoder: ChatEncoder | AGUIEncoder,
         heartbeat: float,
-        on_end: Callable[[Any], object] | None = None,
+        on_end: Callable[[], object] | None = None,
     ) -> None:
         self.is_interrupted = False
         """Whether an AG-UI run has ended in an interrupt, and its turn waits for `resume()`."""
@@ -139,7 +141,7 @@ class EventStream:
                     self._turn.end()
             finally:
                 if self._on_end:
-                    self._on_end(self)
+                    self._on_end()
 
 
 def _pieces(
@@ -155,7 +157,8 @@ def _pieces(
                 break
             yield piece or HEARTBEAT, False
         else:
-            last = encoder.finish(turn.run.wait())
+            reply = turn.run.wait()
+            turn.is_answered, last = reply.ok, encoder.finish(reply)
     except Exception as error:  # the status has gone out, so an event must tell of it
         log = turn.client._options.log
         log.error("A streamed turn failed: %s", error, exc_info=not isinstance(error, IFlowError))

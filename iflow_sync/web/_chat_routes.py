@@ -1,0 +1,84 @@
+"""The chat API's routes."""
+
+from __future__ import annotations
+
+from werkzeug.wrappers import Request, Response
+
+from .._backends.chat_events import answer_body, history_body
+from .._enums import Status
+from .._json import Json
+from ._chat_encoder import ChatEncoder
+from ._hosting import HEARTBEAT, Host, Key
+from ._public_errors import public
+from ._refusals import Refused, json_response
+from ._requests import checked_id, checked_model, checked_prompt, fields
+from ._stream import SSE_HEADERS, EventStream
+
+_CHAT_FIELDS = {
+    **dict.fromkeys(("message", "model", "conversation"), str),
+    **dict.fromkeys(("stream", "create", "can_answer"), bool),
+}
+
+
+def chat(host: Host, request: Request, body: Json) -> Response:
+    body = fields(body, "message", **_CHAT_FIELDS)
+    prompt, model = checked_prompt(body["message"]), checked_model(body.get("model"))
+    is_streamed = body.get("stream", False)
+    can_answer = is_streamed and host.asks_callers and body.get("can_answer", False)
+    with host.claim(_key(request, body), body.get("create", False), model) as hosted:
+        if model not in (None, hosted.model or hosted.client._options.model):
+            hosted.client.set_model(body["model"])
+            hosted.model = model
+        turn = hosted.send(prompt, can_answer)
+        if is_streamed:
+            stream = EventStream(turn, ChatEncoder(), HEARTBEAT, lambda: host.release(hosted))
+            return Response(stream, headers=SSE_HEADERS, direct_passthrough=True)
+        is_gone = request.environ.get("waitress.client_disconnected", bool)
+        for _ in turn.batches(HEARTBEAT):
+            if is_gone():
+                turn.end()
+        reply = turn.run.wait()
+    host.release(hosted)
+    return json_response(answer_body(reply))
+
+
+def status(host: Host, request: Request, body: Json) -> Response:
+    told: Json = {"type": Status.IDLE, "extended": True}
+    if hosted := host.find(_key(request, body)):
+        told["type"] = hosted.client.status
+        if hosted.is_busy and told["type"] != Status.WAITING_FOR_PERMISSION:
+            told["type"] = Status.RUNNING
+        elif error := hosted.client.error:
+            told["message"] = str(public(error))
+    return json_response(told)
+
+
+def abort(host: Host, request: Request, body: Json) -> Response:
+    if hosted := host.find(_key(request, fields(body, conversation=str))):
+        hosted.abort()
+    return json_response({})
+
+
+def permission(host: Host, request: Request, body: Json) -> Response:
+    body = fields(body, "id", "allow", conversation=str, id=str, allow=bool)
+    hosted = host.find(_key(request, body))
+    if not (hosted and (turn := hosted.turn) and turn.answer(body["id"], body["allow"])):
+        raise Refused(409, "No such permission request is open. It may be settled already.")
+    return json_response({})
+
+
+def history(host: Host, request: Request, body: Json) -> Response:
+    hosted = host.find(_key(request, body))
+    return json_response(history_body(hosted.client.history() if hosted else ()))
+
+
+def forget(host: Host, request: Request, body: Json) -> Response:
+    if hosted := host.find(_key(request, fields(body, conversation=str))):
+        host.forget(hosted)
+    return json_response({})
+
+
+def _key(request: Request, body: Json) -> Key:
+    # Either place counts on any route: to overlook an id would hit the shared conversation.
+    name = body.get("conversation", request.args.get("conversation"))
+    return Key("chat", None if name is None else checked_id("conversation", name))

@@ -1,0 +1,191 @@
+"""The gateway's conversations: bounded in number, one turn at a time, and closed when idle."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from .. import _fork
+from .._client import Client, split
+from .._deadline import later
+from .._errors import RateLimitError, SessionNotFoundError
+from .._keywords import Keywords
+from .._pool import Pool
+from ._refusals import Refused
+from ._stream import EventStream, Served
+
+HEARTBEAT = 0.5
+# A caller who hung up is noticed at the second write, and may have sent its next prompt by then.
+_BUSY_GRACE = 3 * HEARTBEAT
+_RETRY_AFTER = 5
+
+
+class Key(NamedTuple):
+    protocol: str
+    id: str | None
+    """`None` is the chat API's shared conversation."""
+
+
+class Hosted:
+    """A conversation. Whoever has claimed it may change it."""
+
+    def __init__(self, key: Key, client: Client) -> None:
+        self.key, self.client = key, client
+        self.model: str | None = None
+        self.turn: Served | None = None
+        self.stream: EventStream | None = None
+        self.prompts: dict[tuple[str, str], bool] = {}
+        """By id and text, an AG-UI thread's user messages, and whether each was answered."""
+        self.is_busy = self.is_awaited = self.is_aborted = False
+        self.expiry: threading.Timer | None = None
+
+    def send(self, prompt: str, can_answer: bool) -> Served:
+        if self.turn:
+            self.turn.end()  # one that waits at an interrupt
+        self.stream = None
+        self.turn = Served(self.client.send(prompt), can_answer=can_answer)
+        if self.is_aborted:  # before there was a turn to stop
+            self.turn.run.cancel()
+        return self.turn
+
+    def abort(self) -> None:
+        self.is_aborted = True
+        self.client.abort()
+
+    @property
+    def is_lost(self) -> bool:
+        return self.client._conversation.backend.lost is not None
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.stream is not None and self.stream.is_interrupted
+
+
+class Host:
+    def __init__(self, size: int, lifetime: float, asks_callers: bool, options: Keywords) -> None:
+        self._size, self._lifetime = size, lifetime
+        self.asks_callers = asks_callers and options.get("on_permission_request") is None
+        self._pool = Pool(sys.maxsize, **options)  # it owns the agents; the bound is kept here
+        self.log = split(self._pool._options)[0].log
+        self._is_closed = False
+        self.after_fork()
+        _fork.watch(self)
+
+    def after_fork(self) -> None:
+        self._changed = threading.Condition()
+        self._hosted: dict[Key, Hosted] = {}  # the longest unused first
+
+    def check(self) -> None:
+        client = self._client(None)
+        try:
+            client.connect()
+        finally:
+            client._conversation.close(discard=True)
+
+    def find(self, key: Key) -> Hosted | None:
+        """A named conversation, which must exist, or the shared one if it does."""
+        hosted = self._hosted.get(key)
+        if hosted is None and key.id is not None:
+            advice = "The conversation is unknown, or has expired. Start a new one."
+            raise Refused(404, SessionNotFoundError(advice))
+        return hosted
+
+    @contextmanager
+    def claim(self, key: Key, create: bool, model: str | None = None) -> Iterator[Hosted]:
+        """Take a conversation for a turn, until `release()`. An exception releases it."""
+        with self._changed:
+            self._await_release(key)
+            if self._is_closed:
+                raise Refused(503, "The gateway is shutting down.")
+            hosted = self._hosted.get(key) if create else self.find(key)
+            if is_new := hosted is None or (hosted.is_lost and key.id is None):
+                leaving = hosted or self._spare()
+                hosted = Hosted(key, self._client(model))
+                if leaving:
+                    self._remove(leaving)
+                self._hosted[key] = hosted
+            assert hosted is not None
+            hosted.is_busy, hosted.is_aborted = True, False
+            if hosted.expiry:
+                hosted.expiry.cancel()
+        try:
+            if is_new and leaving:
+                leaving.client.close()
+            yield hosted
+        except BaseException:
+            if hosted.turn is None:  # it never began, and must not hold a place
+                self.forget(hosted)
+            self.release(hosted)
+            raise
+
+    def release(self, hosted: Hosted) -> None:
+        with self._changed:
+            hosted.is_busy = False
+            if self._hosted.get(hosted.key) is hosted:
+                self._remove(hosted)
+                self._hosted[hosted.key] = hosted
+                hosted.expiry = later(self._lifetime, lambda: self._expire(hosted))
+            self._changed.notify_all()
+
+    def restart(self, hosted: Hosted) -> None:
+        """Give a claimed conversation a new, empty client."""
+        hosted.client.close()
+        hosted.client, hosted.turn, hosted.stream = self._client(None), None, None
+        hosted.prompts = {}
+
+    def forget(self, hosted: Hosted) -> None:
+        with self._changed:
+            self._remove(hosted)
+        hosted.abort()
+        hosted.client.close()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            for hosted in list(self._hosted.values()):
+                self._remove(hosted)
+        self._pool.close()
+
+    def _client(self, model: str | None) -> Client:
+        client = self._pool.client() if model is None else self._pool.client(model=model)
+        client._options.hands_over = self.asks_callers
+        return client
+
+    def _await_release(self, key: Key) -> None:
+        """Only one request waits for each conversation, so that the threads needed are known."""
+        hosted = self._hosted.get(key)
+        if hosted and hosted.is_busy and not hosted.is_awaited:
+            hosted.is_awaited = True
+            self._changed.wait_for(lambda: not hosted.is_busy, _BUSY_GRACE)
+            hosted.is_awaited = False
+        if key in self._hosted and self._hosted[key].is_busy:
+            raise Refused(409, "The conversation is in a turn. Wait for its end, or abort it.")
+
+    def _spare(self) -> Hosted | None:
+        """If there is no room, a conversation that loses nothing by leaving."""
+        if len(self._hosted) < self._size:
+            return None
+        for hosted in self._hosted.values():
+            # An AG-UI client never says goodbye, and sends its history again with each run.
+            is_rebuildable = hosted.key.protocol == "agui" and not hosted.is_interrupted
+            if not hosted.is_busy and (is_rebuildable or hosted.is_lost):
+                return hosted
+        advice = f"All {self._size} conversations are in use. Try again later, or end one."
+        raise Refused(503, RateLimitError(advice, retry_after=_RETRY_AFTER))
+
+    def _expire(self, hosted: Hosted) -> None:
+        with self._changed:
+            if hosted.is_busy or hosted.expiry is not threading.current_thread():
+                return
+            self._remove(hosted)
+        hosted.client.close()
+
+    def _remove(self, hosted: Hosted) -> None:
+        if hosted.expiry:
+            hosted.expiry.cancel()
+        if self._hosted.get(hosted.key) is hosted:
+            del self._hosted[hosted.key]
+            self._changed.notify_all()

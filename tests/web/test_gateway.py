@@ -1,0 +1,264 @@
+import http.client
+import json
+import threading
+
+import pytest
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.test import Client as Browser
+
+from iflow_sync import AgentError, AuthError, ContextWindowError, RateLimitError
+from iflow_sync import SessionNotFoundError as Unknown
+from iflow_sync.testing import (
+    Echo,
+    Exit,
+    Fail,
+    Hang,
+    Plan,
+    ScriptedAgent,
+    Thought,
+    Tokens,
+    ToolCall,
+)
+from iflow_sync.web import Gateway
+
+from . import sse_support
+from .sse_support import RUN, TOKEN, run_input, until
+
+serve = sse_support.serve
+
+both = pytest.mark.parametrize("protocol", ["chat", "agui"])
+EDIT = ToolCall(
+    "write", {"path": "a"}, kind="edit", locations=["a"], allowed="Saved.", denied="No."
+)
+
+
+@both
+def test_a_client_gets_the_whole_turn(serve, protocol):
+    read = ToolCall("read", {"path": "a"}, kind="read", output="text")
+    site = serve(["One", Thought("hm"), " é.", Plan(["p"]), read, "Two.", Tokens(9, 4)], Echo())
+    client = site.client(protocol)
+    reply = client.chat("go")
+    assert (reply, reply.final, reply.usage.input_tokens) == ("One é.\n\nTwo.", "Two.", 9)
+    assert [(c.tool_name, c.input, c.text) for c in reply.tool_calls] == [
+        ("read", {"path": "a"}, "text")
+    ]
+    assert [client.chat(word) for word in "abc"] == list("abc")
+    assert site.client(protocol).chat("go") == reply
+
+
+@both
+def test_the_caller_answers_what_is_left_to_ask(serve, protocol):
+    site, asked = serve([EDIT, RUN], permission_mode="auto_edit"), []
+    allowing = site.client(protocol, on_permission_request=lambda r: not asked.append(r.input))
+    assert allowing.chat("go") == "Saved.\n\nRan."
+    assert asked == [{"command": "ls"}]
+    reply = site.client(protocol).chat("go")
+    assert (reply, [r.tool_name for r in reply.denied]) == ("Saved.\n\nNo.", ["shell"])
+
+
+@both
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"permission_mode": "plan"},
+        {"ask_callers": False},
+        {"on_permission_request": lambda request: False},
+    ],
+)
+def test_a_caller_cannot_widen_permissions(serve, protocol, limit):
+    assert serve(RUN, **limit).client(protocol, permission_mode="yolo").chat("go") == "No."
+
+
+@both
+@pytest.mark.parametrize("step", [Hang(), RUN])
+def test_a_conversation_goes_on_after_an_abort(serve, protocol, step):
+    site = serve(["a", step], Echo())
+    client = site.client(protocol, permission_mode="manual")
+    run = client.send("go")
+    next(m for m in run if m.type == ("permission_request" if step is RUN else "assistant"))
+    client.abort()
+    assert run.wait().status == "cancelled"
+    assert client.send("next").wait() == "next"
+
+
+@both
+def test_errors_keep_their_kind(serve, protocol):
+    kinds = {"rate limit": RateLimitError, "context length": ContextWindowError}
+    kinds |= {"invalid api key": AuthError, "boom": AgentError}
+    site = serve(when={words: Fail(f"{words} at /srv/private") for words in kinds})
+    for words, kind in kinds.items():
+        with pytest.raises(kind) as caught:
+            site.client(protocol).chat(words)
+        assert "private" not in str(caught.value)
+
+
+def test_the_plain_api(serve):
+    site = serve(["Hi", Tokens(1, 2)], when={"fail": Fail("boom"), "crash": Exit(1)})
+    assert site.get("/history").json() == {"messages": []}
+    assert site.post("/abort").status_code == 200
+    assert site.post("/chat", message="go").json()["content"] == "Hi"
+    assert until(site.stream(message="go", model="m-2"), "done")["usage"]["output_tokens"] == 2
+    assert site.agent.wait_for("session/set_model")["params"]["modelId"] == "m-2"
+    roles = [message["role"] for message in site.get("/history").json()["messages"]]
+    assert roles == ["user", "assistant"] * 2
+    assert site.post("/chat", message="fail").status_code == 502
+    status = site.get("/status").json()
+    assert status["type"] == "error" and "failure" in status["message"]
+    assert site.post("/chat", message="crash").json()["error"] == "AgentConnectionError"
+    assert site.post("/chat", message="go").json()["content"] == "Hi"
+
+
+def test_conversations_are_resumed_and_deleted(serve):
+    site = serve("First", "Second")
+    first = site.client()
+    first.chat("go")
+    again = site.client(session_id=first.session_id)
+    assert [entry.text for entry in again.history()] == ["go", "First"]
+    assert again.chat("on") == "Second"
+    again.delete_session(first.session_id)
+    with pytest.raises(Unknown):
+        first.chat("on")
+
+
+def test_an_idle_conversation_expires(serve):
+    site = serve("Hi", expire_after=0.05, max_conversations=1)
+    client = site.client()
+    client.chat("go")
+    site.agent.wait_for("session/close")
+    with pytest.raises(Unknown):
+        client.chat("on")
+    assert site.client().chat("go") == "Hi"
+
+
+def test_a_full_gateway_still_takes_answers_and_aborts(serve):
+    site, names = serve([RUN, Hang()], max_conversations=12), list(map(str, range(12)))
+    streams = [
+        site.stream(message="go", conversation=n, create=True, can_answer=True) for n in names
+    ]
+    asked = [until(stream, "permission_request")["id"] for stream in streams]
+    full = site.post("/chat", message="go")
+    assert (full.status_code, full.headers["Retry-After"]) == (503, "5")
+    assert site.post("/chat", message="go", conversation="0").status_code == 409
+    for name, stream, request in zip(names, streams, asked, strict=True):
+        assert site.get("/status", conversation=name).json()["type"] == "waiting_for_permission"
+        answer = {"conversation": name, "id": request, "allow": True}
+        assert [site.post("/permission", **answer).status_code for _ in "12"] == [200, 409]
+        assert until(stream, "text") == {"content": "Ran."}
+        assert site.post("/abort", conversation=name).ok
+        assert until(stream, "done")["stop_reason"] == "cancelled"
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_hanging_up_cancels_the_turn(serve, stream):
+    site = serve(Hang(), "Next")
+    connection = http.client.HTTPConnection(site.url.removeprefix("http://"))
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
+    connection.request("POST", "/chat", json.dumps({"message": "go", "stream": stream}), headers)
+    site.agent.wait_for("session/prompt")
+    connection.close()
+    site.agent.wait_for("session/cancel")
+    assert site.post("/chat", message="on").json()["content"] == "Next"
+
+
+def test_concurrent_callers_get_their_own_answers(serve):
+    site, answers = serve(), {}
+    clients = {str(n): site.client("chat" if n % 2 else "agui") for n in range(12)}
+    threads = [
+        threading.Thread(target=lambda n=name: answers.update({n: clients[n].chat(n)}))
+        for name in clients
+    ]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert answers == {name: name for name in clients}
+
+
+def test_bad_requests_get_a_status_and_a_message(serve):
+    site = serve(max_body_size=1000)
+    image = [{"id": "1", "role": "user", "content": [{"type": "image"}]}]
+    resume = [{"interruptId": "i", "status": "resolved", "payload": True}]
+    as_json = {"Content-Type": "application/json"}
+    chats = [{}, [], {"message": " "}, {"message": 1}]
+    extras = {
+        "cwd": "/",
+        "permission_mode": "yolo",
+        "stream": 1,
+        "model": "--yolo",
+        "conversation": "",
+    }
+    chats += [{"message": "a", name: value} for name, value in extras.items()]
+    runs = [{}, run_input(), run_input("a", "b"), run_input(None), run_input("a", thread=1)]
+    runs += [run_input(messages=m) for m in (image, [1], [{"id": "1"}], "a")]
+    cases = [
+        *(("POST /chat", {"json": body}, 400) for body in chats),
+        *(("POST /agui", {"json": body}, 400) for body in runs),
+        *(
+            ("GET /status", {"headers": {"Authorization": a}}, 401)
+            for a in (None, "Bearer é", TOKEN)
+        ),
+        ("POST /agui", {"json": run_input("a", "b", resume=resume)}, 404),
+        ("POST /agui", {"json": run_input("a", resume=resume)}, 409),
+        ("POST /chat", {"data": b"{\xff", "headers": as_json}, 400),
+        ("POST /chat", {"data": {"message": "a"}}, 415),
+        ("POST /chat", {"json": {"message": "a" * 1000}}, 413),
+        ("POST /chat", {"data": iter([b" " * 2000]), "headers": as_json}, 413),
+        ("POST /chat", {"headers": {"Content-Length": str(1 << 30)}}, 413),
+        ("POST /chat", {"json": {"message": "a", "conversation": "x"}}, 404),
+        ("POST /abort?conversation=x", {}, 404),
+        ("POST /permission", {"json": {"id": "a", "allow": "yes"}}, 400),
+        ("GET /chat", {}, 405),
+        ("GET /", {}, 404),
+    ]
+    for route, request, status in cases:
+        method, path = route.split()
+        response = site.http.request(method, site.url + path, timeout=30, **request)
+        assert response.status_code == status, (route, request, response.text)
+        assert response.json()["message"]
+    assert site.agent.prompts == []
+
+
+def test_an_agent_that_cannot_start_holds_no_place(serve):
+    site = serve(results={"session/new": Fail("boom")}, max_conversations=1)
+    for name in "ab":
+        assert site.post("/chat", message="go", conversation=name, create=True).status_code == 502
+
+
+def test_an_unknown_or_edited_thread_is_told_its_history(serve):
+    site = serve("Hi", max_conversations=1)
+    context = [{"description": "page", "value": "home"}]
+    for given in (
+        run_input("I am Ada", "Hello", "Who?", context=context),
+        run_input("I am Ada", "Hello", "Who?", "Hi", "Sure?"),
+        run_input("I am Bea", "Hello", "Who?"),
+        run_input("Other", thread="takes the place"),
+    ):
+        assert list(site.stream("/agui", **given))[-1][0] == "RUN_FINISHED"
+    unknown, known, edited, other = site.agent.prompts
+    assert "user: I am Ada\n\nassistant: Hello" in unknown and "page: home" in unknown
+    assert unknown.endswith("Who?") and "I am Bea" in edited
+    assert (known, other) == ("Sure?", "Other")
+    assert sum(frame.get("method") == "session/new" for frame in site.agent.received) == 3
+
+
+def test_it_mounts_in_another_app_with_a_token_by_default():
+    with ScriptedAgent("Hi") as agent, Gateway(url=agent.url) as gateway:
+        browser = Browser(DispatcherMiddleware(None, {"/agent": gateway}))
+        assert browser.post("/agent/chat", json={"message": "go"}).status_code == 401
+        headers = {"Authorization": f"Bearer {gateway.token}"}
+        assert (
+            browser.post("/agent/chat", json={"message": "go"}, headers=headers).json["content"]
+            == "Hi"
+        )
+        gateway.close()
+        assert (
+            browser.post("/agent/chat", json={"message": "go"}, headers=headers).status_code == 503
+        )
+    with Gateway(agent="demo", token=False) as gateway:
+        assert Browser(gateway).get("/status").json["type"] == "idle"
+
+
+@pytest.mark.parametrize(
+    "options", [{"token": ""}, {"max_conversations": 0}, {"expire_after": 0}, {"session_id": "a"}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))}="):
+        Gateway(agent="demo", **options)
