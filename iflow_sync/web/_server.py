@@ -57,7 +57,7 @@ class Server:
             asyncore_use_poll=True,
             ident="iflow-sync",
         )
-        self._server.channel_class = _Channel
+        cast(Any, self._server).channel_class = _Channel
         self._loop = threading.Thread(target=self._server.run, name="iflow_sync-serve", daemon=True)
         self._loop.start()
 
