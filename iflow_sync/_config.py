@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from attrs import converters, field, frozen
 
 from ._enums import HookEventType
+from ._values import Usage
 
 _C = TypeVar("_C")
 _NAME = re.compile(r"[\w][\w.-]*")
@@ -117,6 +118,17 @@ class Prices:
     input: float = field(converter=_price)
     output: float = field(converter=_price)
     cache_read: float | None = field(default=None, converter=converters.optional(_price))
+
+    def cost(self, usage: Usage) -> float | None:
+        """In US dollars, if the token counts are known."""
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return None
+        cached = usage.cache_read_input_tokens or 0
+        return (
+            (usage.input_tokens - cached) * self.input
+            + cached * (self.input if self.cache_read is None else self.cache_read)
+            + usage.output_tokens * self.output
+        ) / 1e6
 
 
 def _build(cls: type[_C], value: Any, **named: str) -> _C:

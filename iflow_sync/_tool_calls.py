@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._callbacks import Callbacks
+from ._consulting import ask_permission, consult
 from ._gate import Refusal, names
 from ._json_schema import Mismatch
 from ._messages import PermissionRequest
@@ -39,7 +40,7 @@ def call_tool(
 
     def on_decision(allowed: bool) -> None:
         if allowed:
-            turn.consult(run, respond, _STOPPED)
+            consult(turn, run, respond, _STOPPED)
         elif is_withdrawn or turn.stopping or turn.reply is not None:
             respond(_STOPPED)
         else:
@@ -54,7 +55,7 @@ def call_tool(
     verdict: Refusal | bool | None = None if specs[name].needs_approval else True
     if names(options.disallowed_tools, request):
         verdict = Refusal("disallowed_tools= names it")
-    deny = turn.ask_permission(request, on_decision, verdict)
+    deny = ask_permission(turn, request, on_decision, verdict)
     return withdraw
 
 

@@ -12,16 +12,16 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from attrs import evolve
 
-from ._callbacks import Callbacks, Job
+from ._callbacks import Job
 from ._deadline import NEVER, SLICE, Deadline, later
-from ._enums import HookEventType, StopReason, ToolCallStatus
+from ._enums import StopReason, ToolCallStatus
 from ._errors import IFlowError, IncompleteReplyError, ProtocolError, fresh
-from ._gate import Gate, Refusal
+from ._gate import Gate
 from ._hooks import TurnHooks
 from ._messages import AssistantMessage, Message, PermissionRequest, StateMessage, ToolCallMessage
 from ._options import Options
@@ -29,7 +29,7 @@ from ._prompt import Prompt
 from ._record import Record
 from ._reply import Reply
 from ._transports.threads import Latch
-from ._values import Question, Usage
+from ._values import Usage
 
 _T = TypeVar("_T")
 
@@ -86,6 +86,8 @@ class Turn(Record):
         self.model_arguments: dict[str, dict[str, Any]] = {}
         """By call id, the arguments that the relay saw the model give its latest tool calls."""
         self.denied: list[PermissionRequest] = []
+        self.open_requests: dict[object, Callable[[], bool]] = {}
+        """The permission requests put to the user, each with whether it is still open."""
         self.hooks = (
             TurnHooks(options, lambda: driver.session_id, self.denied, lambda: not self.stopping)
             if options.hooks
@@ -94,7 +96,7 @@ class Turn(Record):
         self._value: Any = None
         self.stopping: str | None = None
         """The stop reason that the turn will have, once a cancel is under way."""
-        self._gate = gate
+        self.gate = gate
         self._driver = driver
         self._spent = spent
         self._review = review
@@ -106,7 +108,6 @@ class Turn(Record):
         self._agent_is_working = False
         self._changed_state = False
         self._unanswered: set[Callable[[], object]] = set()
-        self._open_requests = 0
         self._timers: set[threading.Timer] = set()
 
     # What a backend reports.
@@ -140,15 +141,8 @@ class Turn(Record):
 
     def total_usage(self) -> Usage | None:
         usage, prices = self.usage, self.options.prices
-        if usage is None or prices is None or None in (usage.input_tokens, usage.output_tokens):
-            return usage
-        cached = usage.cache_read_input_tokens or 0
-        cost = (
-            ((usage.input_tokens or 0) - cached) * prices.input
-            + cached * (prices.input if prices.cache_read is None else prices.cache_read)
-            + (usage.output_tokens or 0) * prices.output
-        )
-        return evolve(usage, estimated_cost=cost / 1e6)
+        cost = prices.cost(usage) if usage and prices else None
+        return evolve(usage, estimated_cost=cost) if usage and cost is not None else usage
 
     def stop_at_limit(self) -> bool:
         """Call before the model is asked again. Stops the turn if its calls or budget are spent."""
@@ -191,99 +185,55 @@ class Turn(Record):
         """Have the thread that reads the turn run `job`."""
         self._put(job, size)
 
-    def consult(
-        self, ask: Callable[[Callbacks], _T], respond: Callable[[_T], None], otherwise: _T
-    ) -> None:
-        """Respond once: with what `ask` gives on the reader's thread, or if the turn stops."""
-        answer, is_open = self._expect(respond, otherwise)
-        self.call(lambda callbacks: is_open() and answer(ask(callbacks)))
+    def expect(
+        self, respond: Callable[[_T], None], otherwise: _T
+    ) -> tuple[Callable[[_T], bool], Callable[[], bool]]:
+        """Make a function that responds once only, and one that says if it is still to do.
 
-    def ask_questions(
-        self, questions: Sequence[Question], respond: Callable[[list[Any]], None]
-    ) -> None:
-        """Respond with one answer per question, which is `None` where there is none."""
-        unanswered: list[Any] = [None] * len(questions)
-
-        def ask(user: Callbacks) -> list[Any]:
-            return list(map(user.on_question, questions)) if user.on_question else unanswered
-
-        if "on_question" in self.options.callbacks:
-            self.consult(ask, respond, unanswered)
-        else:
-            self.options.log.warning("The agent's question got no answer: there is no on_question=")
-            respond(unanswered)
-
-    def ask_permission(
-        self,
-        request: PermissionRequest,
-        respond: Callable[[bool], None],
-        verdict: bool | Refusal | None = None,
-    ) -> Callable[[], object]:
-        """Respond exactly once, now or later, and return a function that denies the request.
-
-        `verdict` takes the place of the gate's.
+        If the turn stops first, the response is `otherwise`.
         """
 
-        def settle(allowed: bool) -> None:
-            self._open_requests -= 1
-            if not allowed and not self.stopping and self.reply is None:
-                self.denied.append(request)
-            respond(allowed)
+        def answer(value: _T) -> bool:
+            with self._lock:
+                if withdraw not in self._unanswered:
+                    return False
+                self._unanswered.remove(withdraw)
+                self.pulse += 1
+                respond(value)
+                return True
 
-        def refuse(reason: str) -> None:
-            name, title = request.tool_name, request.title
-            if is_open():
-                self.options.log.warning("Denied %s (%r): %s.", name, title[:200], reason)
-            decide(False)
-
-        def route(user: Callbacks | None = None) -> None:
-            if verdict is True:
-                decide(True)
-            elif self._gate.hands_over:
-                self._hand_over(evolve(request, decide=decide), refuse)
-            elif "on_permission_request" not in self.options.callbacks:
-                refuse(
-                    f"nobody is there to ask. To allow it, pass auto_approve="
-                    f"[{request.tool_name!r}], or decide with on_permission_request="
-                )
-            elif user is None:
-                self.call(route)
-            elif user.on_permission_request and is_open():
-                decide(user.on_permission_request(evolve(request, decide=decide)) is True)
-
-        def check_hooks(user: Callbacks) -> None:
-            if is_open() and self.hooks and (failure := self.hooks.before(request)):
-                refuse(failure)
-            elif is_open():
-                route(user)
+        def withdraw() -> None:
+            answer(otherwise)
 
         with self._lock:
-            self._open_requests += 1
-            decide, is_open = self._expect(settle, False)
-            if verdict is None:
-                verdict = self._gate.verdict(request)
-            if isinstance(verdict, Refusal):
-                refuse(verdict.reason)
-            elif HookEventType.PRE_TOOL_USE in self.options.hooks:
-                self.call(check_hooks)
-            else:
-                route()
-        return lambda: decide(False)
+            self._unanswered.add(withdraw)
+            if self.stopping or self.reply is not None:
+                withdraw()
+        return answer, lambda: withdraw in self._unanswered
+
+    def after(self, seconds: float, action: Callable[[], None]) -> threading.Timer:
+        """Run `action` later, unless the turn has settled by then."""
+        with self._lock:
+            timer = later(seconds, action)
+            self._timers.add(timer)
+            if self.settled.is_set:
+                timer.cancel()
+            return timer
 
     @property
     def awaits_permission(self) -> bool:
-        return self._open_requests > 0
+        return any(is_open() for is_open in list(self.open_requests.values()))
 
     @property
     def is_paused(self) -> bool:
         """Whether user code or a person is awaited, rather than the agent."""
-        return self.in_user_code or (self._gate.hands_over and self.awaits_permission)
+        return self.in_user_code or (self.gate.hands_over and self.awaits_permission)
 
     # What the caller's side does.
 
     def limit(self, deadline: Deadline) -> None:
         if deadline is not NEVER:
-            self._after(deadline.remaining(), lambda: self.abort(deadline.error("turn")))
+            self.after(deadline.remaining(), lambda: self.abort(deadline.error("turn")))
 
     def send(self, prompt: Prompt) -> None:
         """Send the turn's prompt, or a follow-up to it, unless the turn is stopping."""
@@ -305,7 +255,7 @@ class Turn(Record):
             if not self._agent_is_working:
                 self.conclude(stop_reason)
                 return
-            self._after(CANCEL_GRACE, self._give_up)
+            self.after(CANCEL_GRACE, self._give_up)
             self._driver.cancel(self)
             self._withdraw_answers()
 
@@ -356,53 +306,9 @@ class Turn(Record):
             )
         )
 
-    def _expect(
-        self, respond: Callable[[_T], None], otherwise: _T
-    ) -> tuple[Callable[[_T], bool], Callable[[], bool]]:
-        """Make a function that responds once only, and one that says if it is still to do."""
-
-        def answer(value: _T) -> bool:
-            with self._lock:
-                if withdraw not in self._unanswered:
-                    return False
-                self._unanswered.remove(withdraw)
-                self.pulse += 1
-                respond(value)
-                return True
-
-        def withdraw() -> None:
-            answer(otherwise)
-
-        with self._lock:
-            self._unanswered.add(withdraw)
-            if self.stopping or self.reply is not None:
-                withdraw()
-        return answer, lambda: withdraw in self._unanswered
-
     def _withdraw_answers(self) -> None:
         for withdraw in list(self._unanswered):
             withdraw()
-
-    def _hand_over(self, request: PermissionRequest, refuse: Callable[[str], None]) -> None:
-        if (seconds := self.options.permission_timeout) is not None:
-            reason = f"nobody answered within permission_timeout={seconds:g}"
-            timer = self._after(seconds, lambda: refuse(reason))
-            decide = request._decide
-
-            def decide_in_time(allowed: bool) -> bool:
-                timer.cancel()
-                return decide is not None and decide(allowed)
-
-            request = evolve(request, decide=decide_in_time)
-        self._put(request, 0)
-
-    def _after(self, seconds: float, action: Callable[[], None]) -> threading.Timer:
-        with self._lock:
-            timer = later(seconds, action)
-            self._timers.add(timer)
-            if self.settled.is_set:
-                timer.cancel()
-            return timer
 
     def _give_up(self) -> None:
         if not self.settled.is_set:

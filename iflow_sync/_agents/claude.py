@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._config import MCPServerConfig, SubAgentConfig
+from .._consulting import ask_questions
 from .._enums import PermissionMode, StopReason, ToolKind
 from .._errors import IFlowError
 from .._gate import Gate
@@ -273,7 +274,7 @@ class Claude(Profile):
             )
 
         questions = [_question(fields[key], request.params["message"]) for key in keys]
-        request.turn.ask_questions(questions, respond)
+        ask_questions(request.turn, questions, respond)
         return True
 
     def usage_in_result(self, result: Json) -> Usage | None:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from .._consulting import ask_questions
 from .._enums import PermissionMode, ToolKind
 from .._errors import IFlowError
 from .._gate import Refusal
@@ -215,7 +216,7 @@ class Qwen(Profile):
             outcome = {"outcome": "selected", "optionId": _ALLOW_ONCE}
             request.respond({"outcome": outcome, "answers": texts})
 
-        request.turn.ask_questions(questions, respond)
+        ask_questions(request.turn, questions, respond)
         return True
 
     def count_update(self, update: Json, turn: Turn) -> None:

@@ -13,6 +13,7 @@ from urllib.parse import urlencode, urlsplit
 from attrs import evolve
 
 from .. import _json
+from .._consulting import ask_permission
 from .._deadline import Deadline
 from .._enums import PermissionMode, StopReason
 from .._errors import IFlowError, ProtocolError
@@ -204,7 +205,7 @@ class _Exchange:
             if not self._turn.stopping:  # the abort denies it
                 self._http.spawn(functools.partial(self._post_answer, request.id, allowed))
 
-        self._turn.ask_permission(request, respond, self._chat.verdict(request))
+        ask_permission(self._turn, request, respond, self._chat.verdict(request))
 
     def _post_answer(self, request_id: str, allowed: bool) -> None:
         body = {**self._chat.address, "id": request_id, "allow": allowed}

@@ -83,7 +83,7 @@ class HttpBackend(Backend):
 
         Return the outcome or raise; never call `turn.finish` or `turn.fail`. `cancel` and `close`
         abort `http`, which makes its calls raise; the turn then ends as cancelled. It may wait for
-        the `respond` of `turn.consult` or `turn.ask_permission`, which a cancel calls too.
+        the `respond` of `consult` or `ask_permission`, which a cancel calls too.
         Add to `turn.pulse` for an event that makes no message, or it is no sign of life.
         """
 
@@ -152,7 +152,7 @@ class HttpBackend(Backend):
         self.gate.mode = mode
 
     def verdict(self, request: PermissionRequest) -> bool | Refusal:
-        """For `turn.ask_permission`. The paths are the server's, so `cwd` says nothing of them."""
+        """For `ask_permission`. The paths are the server's, so `cwd` says nothing of them."""
         return self.gate.verdict(evolve(request, paths=()))
 
     def malformed(self, error: Exception) -> ProtocolError:

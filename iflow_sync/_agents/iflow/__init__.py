@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ..._config import MCPServerConfig
+from ..._consulting import ask_questions
 from ..._enums import PermissionMode, StopReason
 from ..._errors import AuthError, SessionNotFoundError, UnsupportedOptionError
 from ..._json import Json
@@ -280,7 +281,7 @@ def _ask_questions(request: AgentRequest) -> None:
         request.complete_call("ask_user_question", "\n".join(map(str, answers.values())))
         request.respond({"answers": answers})
 
-    request.turn.ask_questions(questions, respond)
+    ask_questions(request.turn, questions, respond)
 
 
 def _answer(given: Any) -> str | list[str]:

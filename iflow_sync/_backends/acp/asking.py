@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..._consulting import ask_permission
 from ..._enums import ToolKind
 from ..._gate import HARMLESS, Refusal
 from ..._json import Json
@@ -116,7 +117,7 @@ class Request:
                 session.approved_paths.update(files.real(p, session.options) for p in request.paths)
             respond(allowed)
 
-        session.withdrawable[self._id] = self.turn.ask_permission(request, on_decision, verdict)
+        session.withdrawable[self._id] = ask_permission(self.turn, request, on_decision, verdict)
 
     def _judge_file(self) -> None:
         """A write is an edit like any other, unless it is the one that was just allowed."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..._consulting import ask_permission, ask_questions
 from ..._enums import ToolCallStatus
 from ..._json import Json
 from ..._messages import PermissionRequest
@@ -87,9 +88,9 @@ class Answers:
         elif interrupt.is_approval:
             request = self._request(interrupt)
             respond = self._then(partial(self._record_decision, interrupt))
-            self._turn.ask_permission(request, respond, self._thread.verdict(request))
+            ask_permission(self._turn, request, respond, self._thread.verdict(request))
         else:
-            self._turn.ask_questions(interrupt.questions(), self._then(interrupt.answer))
+            ask_questions(self._turn, interrupt.questions(), self._then(interrupt.answer))
 
     def _request(self, interrupt: Interrupt) -> PermissionRequest:
         call_id = interrupt.call_id or ""

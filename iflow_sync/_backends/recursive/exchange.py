@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from ... import _json
+from ..._consulting import ask_permission
 from ..._deadline import Deadline
 from ..._enums import StopReason, ToolCallStatus, ToolKind
 from ..._errors import AgentConnectionError, IFlowError
@@ -193,7 +194,7 @@ class Exchange:
         request = PermissionRequest(
             f"plan-{self._plans}", transcript.PLAN_TOOL, ToolKind.SWITCH_MODE, title, {"plan": plan}
         )
-        self._turn.ask_permission(request, functools.partial(self._tell, self._answer_plan))
+        ask_permission(self._turn, request, functools.partial(self._tell, self._answer_plan))
 
     def _answer_plan(self, allowed: bool) -> None:
         self._open_plan = None
