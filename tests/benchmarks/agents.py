@@ -119,8 +119,10 @@ def bare_twin(agent):
 
 
 def agent_processes(recursive=True):
-    children = psutil.Process().children(recursive=recursive)
-    return [child for child in children if "--acp" in child.cmdline()]
+    for child in psutil.Process().children(recursive=recursive):
+        with suppress(psutil.NoSuchProcess):  # a short command of an agent's
+            if "--acp" in child.cmdline():
+                yield child
 
 
 def later_query(rig, repeats):

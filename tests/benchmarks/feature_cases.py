@@ -24,6 +24,7 @@ from .workloads import source_code
 
 AGENT = [*feature_agent.COMMAND, "--scripted"]
 CLI = [sys.executable, "-m", "iflow_sync"]
+ROOMY = "--max-conversations", "200", "--expire-after", "1"  # each run leaves a conversation
 TOKEN = "a-token-for-the-benchmark"
 
 
@@ -52,7 +53,7 @@ def running():
         env = {**os.environ, "PYTHONPYCACHEPREFIX": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
         gateway = stack.enter_context(
             subprocess.Popen(
-                [*CLI, "serve", "--port", "0", "--agent", shlex.join(AGENT)],
+                [*CLI, "serve", *ROOMY, "--port", "0", "--agent", shlex.join(AGENT)],
                 env={**env, "IFLOW_SYNC_TOKEN": TOKEN},
                 stdout=subprocess.PIPE,
                 text=True,
@@ -194,7 +195,7 @@ def command_line(ends, *arguments, stdin=""):
 
 def features(ends):
     """Each work's case, with a small and a large size."""
-    chunks, calls, jobs = (10, 50_000), (1, 5000), (10, 1000)
+    chunks, calls, jobs = (10, 30_000), (1, 5000), (10, 1000)
     url, pool = f"http://{ends.frames}", ends.pool
     return {
         "`chat`, English chunks": (turn("english {}"), *chunks),
@@ -203,11 +204,11 @@ def features(ends):
         "`stream`, chunks": (turn("chinese {}", stream), *chunks),
         "`query`, chunks": (plain(lambda n: query(f"chinese {n}", agent=AGENT)), *chunks),
         "`chat`, the agent's tool calls": (turn("tools {}"), *calls),
-        "`chat`, turns on one client": (turn("{}", many_turns), 10, 2000),
+        "`chat`, turns on one client": (turn("{}", many_turns), 10, 1000),
         "Resuming and `history()`, turns": (plain(resume), 1, 2000),
         "`history()` again, turns": (history, 1, 2000),
         "`str(Diff)`, bytes": (diff, 2000, 2_000_000),
-        "Python tool, calls": (turn("calls {} 100", tools=[feature_agent.count_lines]), 1, 2000),
+        "Python tool, calls": (turn("calls {} 100", tools=[feature_agent.count_lines]), 1, 1000),
         "Typed output, records": (turn("records {}", typed), 1, 20_000),
         "`Pool.map`, jobs": (batch(pool), *jobs),
         "`Pool.map` with a checkpoint, jobs": (batch(pool, ends.folder / "new"), *jobs),
