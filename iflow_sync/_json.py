@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
 Json = dict[str, Any]
+
+LARGE = 1 << 20
+"""orjson copies its input. From this size on, the fresh memory for that costs as much as parsing."""
 
 
 def loads(data: bytes | str, mend: Callable[[Any], None] | None = None) -> Any:
@@ -17,6 +21,11 @@ def loads(data: bytes | str, mend: Callable[[Any], None] | None = None) -> Any:
     A lone surrogate becomes U+FFFD, so that the text can be printed and stored. Before that,
     `mend` may change a value that has one.
     """
+    if len(data) >= LARGE:
+        import msgspec
+
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(data)
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
@@ -14,9 +15,10 @@ from .._errors import AgentConnectionError
 from .._options import Options
 from .._transports import Transport
 from .._transports.addresses import free_port, is_listening
-from .._transports.process import Process
-from .._transports.stdio import StdioTransport
 from .profile import Launch, Profile, Site
+
+if TYPE_CHECKING:
+    from .._transports.process import Process
 
 _POLL = 0.01  # an agent does not say when its port is open
 _NOT_READY = (406, 503)
@@ -28,6 +30,8 @@ def environment(launch: Launch, options: Options) -> dict[str, str]:
 
 
 def start_on_stdio(profile: Profile, site: Site) -> tuple[Process, Transport]:
+    from .._transports.stdio import StdioTransport
+
     options = profile.options
     if options.remote is not None:
         return options.remote.start(profile, site)
@@ -36,6 +40,8 @@ def start_on_stdio(profile: Profile, site: Site) -> tuple[Process, Transport]:
 
 
 def start(profile: Profile, site: Site) -> Process:
+    from .._transports.process import Process
+
     options, scratch = profile.options, None
     launch = profile.launch(site)
     if launch.files:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +18,8 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
         path = next((value for key, value in env.items() if key.upper() == "PATH"), "")
         found = find_on_windows(name, path.split(os.pathsep))
     else:
+        import shutil  # which loads three compression libraries
+
         found = shutil.which(name, path=env.get("PATH", os.defpath))
     return found and os.path.abspath(found)
 

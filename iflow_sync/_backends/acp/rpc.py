@@ -12,7 +12,7 @@ import orjson
 from ... import _json
 from ..._deadline import Deadline
 from ..._errors import IFlowError, fresh
-from ..._json import Json
+from ..._json import LARGE, Json
 from ..._transports import Transport
 from ..._transports.threads import Latch
 
@@ -107,9 +107,9 @@ class Connection:
 
     def _receive(self, data: bytes) -> None:
         try:
-            frame = orjson.loads(data)
+            frame = orjson.loads(data) if len(data) < LARGE else self._parse(data)
         except ValueError:
-            frame = self._parse_slowly(data)
+            frame = self._parse(data)
         try:
             method = frame.get("method")
         except AttributeError:
@@ -130,7 +130,7 @@ class Connection:
         else:
             self._log.info("Skipped a response to no request: %s", _text(data))
 
-    def _parse_slowly(self, data: bytes) -> Any:
+    def _parse(self, data: bytes) -> Any:
         try:
             return _json.loads(data, self._rejoin_split_character)
         except ValueError:
