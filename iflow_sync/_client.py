@@ -66,7 +66,11 @@ class Client:
         self._conversation.close()
 
     def __enter__(self) -> Self:
-        self.connect()
+        try:
+            self.connect()
+        except BaseException:
+            self.close()  # `__exit__` will not be called
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -248,6 +252,9 @@ class Client:
             self._latest.set_aside(deadline)
         self._conversation.await_settling(deadline)
 
+    def _need_own_conversation(self) -> None:
+        self._conversation.must_be_private = True
+
     def _refuse_manual(self, call: str) -> None:
         if self._conversation.backend.gate.mode == PermissionMode.MANUAL:
             raise UnsupportedOptionError(
@@ -305,6 +312,7 @@ def close_idle_agents() -> None:
 
 def one_turn(client: Client, prompt: str, files: Files | None, output: Any) -> Reply:
     try:
+        client._need_own_conversation()
         return client.chat(prompt, files=files, output=output)
     finally:
         client._conversation.close(discard=client._options.session_id is None)

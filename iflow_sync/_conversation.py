@@ -13,7 +13,14 @@ from . import _fork
 from ._backends import Backend, backend_for
 from ._deadline import NEVER, SLICE, Deadline
 from ._enums import HookEventType, Status
-from ._errors import AgentConnectionError, AgentError, IFlowError, fresh, without_frames
+from ._errors import (
+    AgentConnectionError,
+    AgentError,
+    IFlowError,
+    UnsupportedOptionError,
+    fresh,
+    without_frames,
+)
 from ._hooks import run_hooks
 from ._prompt import Prompt
 from ._transports.threads import spawn
@@ -33,6 +40,7 @@ class Conversation:
         self.turn: Turn | None = None
         self.in_callback: set[int] = set()
         """The threads that are inside this conversation's callbacks and tools."""
+        self.must_be_private = False
         self.on_close: Callable[[], None] | None = None
         self._earlier_usage: Usage | None = None
         self._connect_error: IFlowError | None = None
@@ -163,6 +171,11 @@ class Conversation:
             self.connected(deadline)
             if backend.lost:
                 raise fresh(backend.lost)
+            if self.must_be_private and not backend.is_private:
+                raise UnsupportedOptionError(
+                    "This server has one conversation for all its callers, so it cannot give a "
+                    "prompt a new one. Use Client().chat() to take part in that one."
+                )
             backend.prepare(prompt, self.deadline(deadline))
             if not turn.stop_at_limit():  # which is also true after an abort
                 backend.records.append(turn)

@@ -12,7 +12,7 @@ import orjson
 Json = dict[str, Any]
 
 LARGE = 1 << 20
-"""orjson copies its input. From this size on, the fresh memory for that costs as much as parsing."""
+"""orjson copies its input. From this size on, the memory for that costs as much as parsing."""
 
 
 def loads(data: bytes | str, mend: Callable[[Any], None] | None = None) -> Any:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from iflow_sync import AgentError, Client, query
+from iflow_sync import AgentError, AgentNotFoundError, Client, Pool, query
 from iflow_sync.testing import Echo, Exit, Fail, Hang, ScriptedAgent
 
 PRELUDE = """
@@ -220,3 +220,10 @@ def test_a_command_runs_in_an_agent_that_nobody_else_has_or_will_have(agent):
         assert [entry.text for entry in second.history()][::2] == ["before", "/model other"]
         assert (first.command("model"), starts(agent)) == ("/model", 2)
     assert (query("later", agent=agent.command), starts(agent)) == ("later", 3)
+
+
+def test_a_with_block_that_cannot_connect_gives_its_slot_back():
+    pool = Pool(1, wait_timeout=0, agent=["no-such-agent"])
+    for client in (pool.client() for _ in range(2)):
+        with pytest.raises(AgentNotFoundError), client:
+            pass

@@ -145,6 +145,7 @@ def test_abort_answers_an_open_request(stage):
     request = next(message for message in run if isinstance(message, PermissionRequest))
     client.abort()
     assert (run.wait().status, run.wait().denied, request.allow()) == ("cancelled", (), False)
+    client.list_sessions()  # the agent reads in order, so it now has the answer
     assert outcomes(stage.agent) == [{"outcome": "cancelled"}]
 
 

@@ -277,3 +277,15 @@ def test_batches_keep_the_idle_deadline_and_yield_the_error(stage):
         for batch in stage.script(Hang()).client(idle_timeout=0.2).send("Go").batches(0.01):
             shown += batch
     assert [message.type for message in shown] == ["error"]
+
+
+def test_calls_that_reuse_an_id_stay_apart(stage):
+    def read(path):
+        call = {"toolCallId": "call_0", "title": "Read", "rawInput": {"path": path}}
+        done = {"sessionUpdate": "tool_call_update", "toolCallId": "call_0", "status": "completed"}
+        return [Update({"sessionUpdate": "tool_call", **call}), Update(done), Update(done)]
+
+    used = []
+    reply = stage.script([*read("a"), *read("b")]).client(on_tool_use=used.append).chat("Go")
+    assert [call.input["path"] for call in reply.tool_calls] == ["a", "b"]
+    assert [call.id for call in used] == [call.id for call in reply.tool_calls]

@@ -90,6 +90,8 @@ class CallState:
     """A tool call, merged from its frames so far."""
 
     id: str
+    unique_id: str
+    """The same, unless the model has used that id before in this turn."""
     name: str = ""
     title: str = ""
     kind: str = ToolKind.OTHER
@@ -102,6 +104,7 @@ class CallState:
     agent_info: AgentInfo | None = None
     is_announced: bool = False
     is_claimed: bool = False
+    is_denied: bool = False
     own_name: str | None = None
     """The name of the user's Python tool, if this is a call of one."""
 

@@ -27,6 +27,8 @@ class Backend(ABC):
     """
 
     name = "This agent"
+    is_private = True
+    """False if all of the other end's clients share one conversation. Known once it is open."""
 
     def __init__(self, options: Options) -> None:
         self.options = options

@@ -45,8 +45,10 @@ def find_account(options: Options, stored: Json) -> Account:
     own_url = _variable(variables, "baseUrl", "url") or stored_url
     url = options.base_url or own_url
     key = options.api_key
-    if not key:
-        key = _variable(variables if _is_same(url, own_url) else options.env, "apiKey")
+    if not key and _is_same(url, own_url):
+        key = _variable(variables, "apiKey")
+    elif not key and own_url is None:
+        key = _variable(options.env, "apiKey")
     if not key and _is_same(url, stored_url):
         key = setting("apiKey")
     is_usable = url and not _CLOSED_SERVICE.match(url)

@@ -23,10 +23,6 @@ if (/iflow\.js$/.test(require("fs").realpathSync(process.argv[1] ?? "."))) {
   // The programs that its tools run must not load this file.
   process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace("FLAG", "").trim();
 
-  // Compiling is a third of its start. From version 22, Node can keep the result.
-  const modules = require("module");
-  modules.enableCompileCache?.(require("path").join(require("os").homedir(), ".iflow", "compiled"));
-
   // For each conversation it looks for the same seven programs, and serves no other meanwhile.
   const children = require("child_process"), execSync = children.execSync, found = new Map();
   const probe = /^((git|rg|curl|python3?) --version|(which|where\.exe) (gh|wget|ffmpeg))$/;
@@ -46,7 +42,6 @@ if (/iflow\.js$/.test(require("fs").realpathSync(process.argv[1] ?? "."))) {
     const frame = parse(...args);
     if (frame?.method === "session/new" || frame?.method === "session/load") {
       JSON.parse = parse;
-      modules.flushCompileCache?.();  // it would wait for an orderly exit
       try { process.chdir(frame.params.cwd); } catch {}  // iFlow reports a missing folder
     }
     return frame;

@@ -72,7 +72,7 @@ class Request:
             translator.announce(call)
         named = call_message(call)
         request = PermissionRequest(
-            call.id,
+            named.id,
             named.tool_name,
             call.kind,
             named.label,
@@ -85,7 +85,7 @@ class Request:
         def respond(allowed: bool) -> None:
             choice = choices[allowed]
             if not allowed:
-                call.content = ()  # the proposed change is no result
+                call.content, call.is_denied = (), True  # the proposed change is no result
                 translator.announce(call)
                 if self.turn.stopping or profile.denies_by_cancelling:
                     choice = None

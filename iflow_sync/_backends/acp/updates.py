@@ -58,7 +58,7 @@ class Translator:
     def begin(self, record: Record) -> None:
         self._record = record
         self._calls: dict[str, CallState] = {}
-        self._finished: set[str] = set()
+        self._uses: dict[str, int] = {}  # some models give every call the same id
         notice = self._profile.notice
         is_command = record.prompt is not None and record.prompt.is_command
         self._is_notice = notice.match if notice and not is_command else None
@@ -98,10 +98,9 @@ class Translator:
             if thought := _text(update):
                 record.emit(AssistantMessage("", thought, agent_info=sub_agent), size)
         elif kind == "tool_call" or kind == "tool_call_update":
-            if kind == "tool_call":
-                self._finished.discard(update["toolCallId"])  # some models reuse their ids
-            if update["toolCallId"] not in self._finished:
-                self._report(self.merge(update, sub_agent), update, size)
+            call_id, may_be_new = update["toolCallId"], kind == "tool_call"
+            if may_be_new or call_id in self._calls or call_id not in self._uses:
+                self._report(self.merge(update, sub_agent, may_be_new), update, size)
         elif kind == "plan":
             entries = tuple(
                 PlanEntry(entry["content"], entry.get("status", "pending"), entry.get("priority"))
@@ -119,12 +118,14 @@ class Translator:
         elif kind not in _HOUSEKEEPING:
             record.emit(UnknownMessage(update, agent_info=sub_agent), size)
 
-    def merge(self, frame: Json, sub_agent: AgentInfo | None) -> CallState:
+    def merge(self, frame: Json, sub_agent: AgentInfo | None, may_be_new: bool = True) -> CallState:
         """Add a frame about a tool call to what is known of it."""
         call_id = frame["toolCallId"]
         call = self._calls.get(call_id)
-        if call is None:
-            call = self._calls[call_id] = CallState(call_id, agent_info=sub_agent)
+        if call is None or (may_be_new and call.is_denied):  # a denied call may never be closed
+            use = self._uses[call_id] = self._uses.get(call_id, 0) + 1
+            unique_id = call_id if use == 1 else f"{call_id}~{use}"
+            call = self._calls[call_id] = CallState(call_id, unique_id, agent_info=sub_agent)
             if sub_agent is None:
                 self._record.part()
         if name := frame.get("name"):
@@ -165,7 +166,9 @@ class Translator:
 
         def unclaimed() -> list[CallState]:
             calls = list(self._calls.values())
-            return [c for c in calls if (c.own_name or c.name) == name and not c.is_claimed]
+            return [
+                c for c in calls if (c.own_name or c.name or c.title) == name and not c.is_claimed
+            ]
 
         with self._changed:
             if not (calls := self._changed.wait_for(unclaimed, _REPORT_PATIENCE)):
@@ -175,7 +178,7 @@ class Translator:
             if isinstance(arguments, dict):
                 call.input = call.input or arguments
             self.announce(call)
-            return call.id
+            return call.unique_id
 
     def complete(self, tool_name: str, text: str) -> None:
         for call in list(self._calls.values()):
@@ -195,7 +198,6 @@ class Translator:
             self.announce(call)
             record.emit(call_message(call).finished(call.status, call.content), size)
             del self._calls[call.id]
-            self._finished.add(call.id)
             is_done = call.status == ToolCallStatus.COMPLETED
             if is_done and (entries := self._profile.plan_in(call)) is not None:
                 self._translate("plan", {"entries": entries}, 0, call.agent_info)
@@ -236,7 +238,7 @@ class Translator:
 
 def call_message(call: CallState) -> ToolCallMessage:
     return ToolCallMessage(
-        call.id,
+        call.unique_id,
         call.own_name or call.name or str(call.kind),
         call.own_name or call.title or call.name,
         call.kind,
