@@ -121,8 +121,14 @@ class _Approval:
     def _hand_over(self) -> None:
         if (seconds := self._turn.options.permission_timeout) is not None:
             reason = f"nobody answered within permission_timeout={seconds:g}"
-            self._timer = self._turn.after(seconds, lambda: self.refuse(reason))
+            self._timer = self._turn.after(seconds, lambda: self._time_out(reason))
         self._turn.emit(evolve(self._request, decide=self.decide))
+
+    def _time_out(self, reason: str) -> None:
+        if self._is_open() and (stop := self._turn.on_unanswered):
+            self._turn.options.log.warning("Cancelled the turn: %s.", reason)
+            stop()
+        self.refuse(reason)
 
     def _settle(self, allowed: bool) -> None:
         turn = self._turn

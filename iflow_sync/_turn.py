@@ -88,6 +88,8 @@ class Turn(Record):
         self.denied: list[PermissionRequest] = []
         self.open_requests: dict[object, Callable[[], bool]] = {}
         """The permission requests put to the user, each with whether it is still open."""
+        self.on_unanswered: Callable[[], object] | None = None
+        """Stops the turn at `permission_timeout`, if it must not go on after a denial."""
         self.hooks = (
             TurnHooks(options, lambda: driver.session_id, self.denied, lambda: not self.stopping)
             if options.hooks

@@ -80,6 +80,8 @@ class Session(Backend):
         self.link.connect(deadline, self._tap if "on_frame" in self.options.callbacks else None)
         self.name = self.profile.name
         self.gate.protected = self.profile.protected
+        if (remote := self.options.remote) and (process := self.link.agent.process):
+            self.gate.real_paths = functools.partial(remote.real_paths, process)
 
     def open(self, deadline: Deadline) -> None:
         try:
