@@ -6,8 +6,9 @@ import dataclasses
 import functools
 import inspect
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, Protocol, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 
@@ -85,12 +86,16 @@ def fields_of(record: Any) -> list[Field]:
     """The fields of a dataclass, attrs class, TypedDict or NamedTuple, which may be generic."""
     cls: Any = get_origin(record) or record
     notes = class_documentation(cls)[1]
-    variables = dict(zip(getattr(cls, "__parameters__", ()), get_args(record), strict=False))
+    bindings = dict(_bindings(record))
     declared = {
         name: (hint, base)
         for base in reversed(cls.__mro__)
         for name, hint in inspect.get_annotations(base).items()
     }
+    for base in bindings:
+        if base not in cls.__mro__:  # a TypedDict copies its bases' hints, and inherits nothing
+            hints = inspect.get_annotations(base).items()
+            declared |= {name: (hint, base) for name, hint in hints if declared[name][0] is hint}
 
     def field(name: str, is_required: bool, keyword: str | None, given: Any = None) -> Field:
         hint, owner = declared.get(name, (getattr(given, "type", None) or Any, cls))
@@ -101,7 +106,7 @@ def fields_of(record: Any) -> list[Field]:
             hint, is_required = get_args(hint)[0], _MARKS[mark] or is_required
             is_required = is_required and mark != "NotRequired"
         note = getattr(given, "metadata", {}).get("description") or notes.get(name)
-        return Field(name, _substituted(hint, variables), is_required, note, keyword)
+        return Field(name, _substituted(hint, bindings.get(owner, {})), is_required, note, keyword)
 
     if attrs.has(cls):
         return [
@@ -124,6 +129,17 @@ def fields_of(record: Any) -> list[Field]:
 
 
 _MARKS = {"Required": True, "NotRequired": False, "ReadOnly": False, "Final": False}
+
+
+def _bindings(record: Any) -> Iterator[tuple[type, dict[Any, Any]]]:
+    """What the type variables stand for in a class, and then in each of its generic bases."""
+    cls = get_origin(record) or record
+    variables = dict(zip(getattr(cls, "__parameters__", ()), get_args(record), strict=False))
+    if variables:
+        yield cls, variables
+    for base in vars(cls).get("__orig_bases__", getattr(cls, "__bases__", ())):
+        if get_origin(base) not in (Generic, Protocol):
+            yield from _bindings(_substituted(base, variables))
 
 
 def _substituted(hint: Any, variables: dict[Any, Any]) -> Any:

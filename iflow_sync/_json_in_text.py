@@ -1,4 +1,4 @@
-"""Finds the JSON values in a model's answer, in one pass, and ranks them as a reader would.
+"""Finds the JSON values in a model's answer, in one pass, and says how each one stands.
 
 Only outermost values count. One that is cut off or invalid is a candidate with a problem, and
 nothing inside it is looked at.
@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from attrs import frozen
+import msgspec
+from attrs import evolve, frozen
 
 from ._json import loads
 
@@ -21,7 +23,8 @@ _START = re.compile(
     | ^[ \t]*(?P<scalar>"[^\n]*"|-?[0-9][0-9.eE+-]*(?<!\.)|true|false|null)(?=[ \t\r]*$)
     # A bracket that starts JSON, or a try at it in JavaScript or Python, and is not prose.
     | \{(?=\s*(?:["'“}/\#]|\w+\s*:))
-    | \[(?=\s*(?:[\[\]{"'“/\#0-9.-]|(?i:true|false|null|none|nan)\b))
+    | (?<![A-Za-z0-9_\])])  # as in row["name"]
+      \[(?=\s*(?:[\[\]{"'“/\#0-9.-]|(?i:true|false|null|none|nan)\b))
     """,
     re.MULTILINE | re.VERBOSE,
 )
@@ -29,14 +32,14 @@ _FILLER = r'[^"\[\]{}`]*'
 _TO_NEXT_BRACKET = re.compile(rf"{_FILLER}(?:(?:{_STRING}|`(?!``)){_FILLER})*", re.DOTALL)
 _FENCE_END = re.compile(r"^[ \t]*```", re.MULTILINE)
 _DATA_LANGUAGE = re.compile(r"(?i)|json\w*|js|javascript|te?xt|plaintext")
-_LINE_END = re.compile(r"[ \t\r]*(?:\n|```|\Z)")
 _GOES_ON = re.compile(r'\s*(?:[\]}]|,\s*(?:[\[{]|"[^"\n]*"\s*:))')
 _IS_MEMBER = re.compile(r'(?:"\s*:|[\]}]\s*,)\s*\Z')
+_OPENS_FENCE = re.compile(r"```\w*\s*\Z")
+_CLOSES_FENCE = re.compile(r"\s*(?:```|\Z)")
+_STARTS_LINE = re.compile(r"(?m)^[ \t]*\Z")
+_ENDS_LINE = re.compile(r"(?m)[ \t\r]*$")
+_PRESENTS = re.compile(r"(?i):[ `*]*\Z|\b(?:actually|correct\w*|instead|rather)\b.*\Z")
 _PUNCTUATION = re.compile(r"\[ ?[0-9]{0,3}\]|\{\}")  # a check box, a footnote or an index
-_CLAUSE_END = re.compile(r"(?<!e\.g)[.!?;]\s+(?=\w)|[\]}]|\n(?=\w)")
-_FENCE = re.compile(r"```\w*")
-_ASIDE = re.compile(r"(?i)\b(example|e\.g|for instance|such as|would|draft|template|instead of)\b")
-_ANSWER = re.compile(r"(?i)\b(answer|result|final|correct(ed|ion)?|actually)\b")
 _LOOK_BACK = 120
 
 
@@ -44,26 +47,35 @@ _LOOK_BACK = 120
 class Candidate:
     value: Any = None
     problem: str | None = None
+    is_fenced: bool = False
+    is_mentioned: bool = False
+    """It comes up in the course of a sentence."""
+    may_be_prose: bool = False
+    """Text is full of the like: a bare number, or `[1]`."""
 
 
 def candidates(text: str) -> Iterator[Candidate]:
-    """The likeliest answer first: not an example; set apart or called the answer; the latest."""
     text = text.strip()
     if text.startswith("<think>"):  # some providers leave the reasoning in the text
         text = text.partition("</think>")[2].strip()
     if not (whole := _parsed(text)).problem:
         yield whole
         return
-    ranked = [
-        (rank, start, end, known)
-        for start, end, known in _spans(text)
-        if (rank := _rank(text, start, end, known)) is not None
-    ]
-    for _, start, end, known in sorted(ranked, reverse=True):
-        if _GOES_ON.match(text, end) or _IS_MEMBER.search(_before(text, start)):
-            yield Candidate(problem="its brackets do not enclose one whole JSON value")
+    for start, end, known in _spans(text):
+        before = text[max(0, start - _LOOK_BACK) : start]
+        if _GOES_ON.match(text, end) or _IS_MEMBER.search(before):
+            known = Candidate(problem="its brackets do not enclose one whole JSON value")
+        found = known or _parsed(text[start:end])
+        if _OPENS_FENCE.search(before) and _CLOSES_FENCE.match(text, end):
+            yield evolve(found, is_fenced=True)
+        elif _STARTS_LINE.search(before) and _ENDS_LINE.match(text, end):
+            yield evolve(found, may_be_prose=type(found.value) in (int, float))
         else:
-            yield known or _parsed(text[start:end])
+            yield evolve(
+                found,
+                is_mentioned=known is not _CUT_OFF and not _PRESENTS.search(before),
+                may_be_prose=_PUNCTUATION.fullmatch(text, start, end) is not None,
+            )
 
 
 _CUT_OFF = Candidate(problem="the JSON is cut off, or a bracket or a quote is not closed")
@@ -102,25 +114,9 @@ def _end_of_value(text: str, position: int) -> tuple[int, bool]:
     return position, True
 
 
-def _rank(text: str, start: int, end: int, known: Candidate | None) -> tuple[bool, bool] | None:
-    before = _FENCE.sub("\n", _before(text, start))
-    starts_line = not before or before.rstrip(" \t")[-1:] in ("", "\n")
-    introduction = _CLAUSE_END.split(before)[-1]
-    is_named = _ANSWER.search(introduction) is not None
-    is_set_apart = starts_line and _LINE_END.match(text, end) is not None
-    is_announced = is_named and introduction.rstrip(" `*").endswith((":", " is"))
-    if not (is_set_apart or is_announced) and _PUNCTUATION.fullmatch(text, start, end):
-        return None
-    if known is _CUT_OFF and end == len(text):
-        return True, True
-    return not _ASIDE.search(introduction), is_named or is_set_apart
-
-
-def _before(text: str, start: int) -> str:
-    return text[max(0, start - _LOOK_BACK) : start]
-
-
 def _parsed(text: str) -> Candidate:
+    with suppress(ValueError, RecursionError):
+        return Candidate(msgspec.json.decode(text))  # `loads` rounds integers beyond 64 bits
     try:
         return Candidate(loads(text))
     except ValueError as error:

@@ -55,26 +55,30 @@ class Output:
 
     def read(self, text: str) -> Any:
         """The value that a text gives as its answer, or a `ValueError` that says why not."""
-        problem = None
-        for candidate in candidates(text):
-            try:
-                if candidate.problem:
-                    raise ValueError(candidate.problem)
-                return self._shape.load(candidate.value)
-            except ValueError as error:
-                # A draft or an example must not stand in for an answer that went wrong.
-                if self._is_attempt(candidate):
-                    raise
-                problem = problem or error
-        raise problem or ValueError("it has no JSON value")
+        found = list(candidates(text))
+        if any(one.is_fenced for one in found):
+            found = [one for one in found if not one.is_mentioned]
+        rivals = [one for one in found if self._is_attempt(one)] or found
+        # Each must fit: a draft or an example must not stand in for an answer that went wrong.
+        values = [self._load(one) for one in rivals]
+        if all(one.may_be_prose for one in rivals):
+            raise ValueError("it has no JSON value that stands apart from its prose")
+        if any(one.value != rivals[0].value for one in rivals[1:]):
+            raise ValueError("it has several different JSON values")
+        return values[0]
+
+    def _load(self, candidate: Candidate) -> Any:
+        if candidate.problem:
+            raise ValueError(candidate.problem)
+        return self._shape.load(candidate.value)
 
     def _is_attempt(self, candidate: Candidate) -> bool:
-        """Whether a value that does not fit was still meant as the answer."""
+        """Whether a value is of the kind that was asked for, even if it does not fit."""
         schema, value = self._shape.schema, candidate.value
         if candidate.problem:
             return True
         types = types_of(schema)
         if isinstance(value, dict):
             keys = schema.get("properties")
-            return "object" in types and (not keys or not value.keys().isdisjoint(keys))
+            return "object" in types and not (keys and value and value.keys().isdisjoint(keys))
         return "array" in types if isinstance(value, list) else bool({*types} - {"object", "array"})

@@ -43,11 +43,6 @@ def arguments_shape(parameters: tuple[Field, ...]) -> Shape:
     return _cached(_whole_arguments, parameters)
 
 
-def structure(hint: Any, data: Any) -> Any:
-    """Make a value of a type from plain data, or raise `ValueError`. `plain` is the way back."""
-    return shape_of(hint).load(data)
-
-
 def _cached(make: Callable[[_Walk, Any], Shape], subject: Any) -> Shape:
     try:
         hash(subject)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
-from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from attrs import fields
 
@@ -14,15 +12,12 @@ from ._enums import StopReason, ToolCallStatus, ToolKind
 from ._errors import IFlowError
 from ._json import Json
 from ._messages import AssistantMessage, Message, PermissionRequest, ToolResultMessage
+from ._plain import plain, simpler
 from ._reply import Reply
 from ._secrets import redact
 from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 
-if TYPE_CHECKING:
-    from cattrs import Converter
-
 _RECORDS = (Message, AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage)
-_SCALARS = frozenset((str, int, float, bool, type(None)))
 _REPLY_FACTS = tuple(Reply.__annotations__)
 _ERROR_DETAILS = tuple(name for name in vars(IFlowError()) if name != "reply")
 _ERRORS = {
@@ -53,7 +48,7 @@ def _record_data(record: Any) -> Json:
     data = {"type": record.type.value} if isinstance(record, Message) else {}
     for attribute in fields(type(record)):
         if not attribute.name.startswith("_"):
-            data[attribute.name] = _plain(getattr(record, attribute.name))
+            data[attribute.name] = _data(getattr(record, attribute.name))
     if isinstance(record, ToolResultMessage):
         return {**data, "content": list(map(_part_data, record.content))}
     if isinstance(record, PermissionRequest):
@@ -66,11 +61,11 @@ def _part_data(part: str | Diff | Json) -> Json:
         return {"type": "text", "text": part}
     if isinstance(part, Diff):
         return {"type": "diff", **_record_data(part)}
-    return {"type": "other", "block": _plain(part)}  # wrapped, since its own type could be anything
+    return {"type": "other", "block": _data(part)}  # wrapped, since its own type could be anything
 
 
 def _reply_data(reply: Reply) -> Json:
-    facts = {name: _plain(getattr(reply, name)) for name in _REPLY_FACTS if name != "error"}
+    facts = {name: _data(getattr(reply, name)) for name in _REPLY_FACTS if name != "error"}
     error = None if reply.error is None else _error_data(reply.error, owner=reply)
     outcome = {"ok": reply.ok, "status": reply.status, "subtype": reply.subtype, "error": error}
     return {"text": reply.text, **outcome, **facts}
@@ -81,34 +76,23 @@ def _error_data(error: BaseException, owner: Reply | None = None) -> Json:
         unknown = dict.fromkeys((*_ERROR_DETAILS, "reply"))
         return {"name": type(error).__name__, "message": redact(str(error)), **unknown}
     name = next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in _ERRORS)
-    details = {detail: _plain(getattr(error, detail)) for detail in _ERROR_DETAILS}
+    details = {detail: _data(getattr(error, detail)) for detail in _ERROR_DETAILS}
     if owner is None or error.reply is not owner:  # with no such key, it is the enclosing reply
-        details["reply"] = _plain(error.reply)
+        details["reply"] = _data(error.reply)
     return {"name": name, "message": str(error), **details}
 
 
-def _plain(value: Any) -> Any:
-    if type(value) in _SCALARS:
-        return value
-    if isinstance(value, Enum):
-        return _plain(value.value)
-    if isinstance(value, Mapping):
-        return {str(_plain(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple, set, frozenset)):
-        return list(map(_plain, value))
+def _data(value: Any) -> Any:
+    return plain(value, _part_simplified)
+
+
+def _part_simplified(value: Any) -> Any:
     if isinstance(value, (Reply, BaseException, *_RECORDS)):
         return to_dict(value)
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json")
-    data = _converter().unstructure(value)
-    return str(value) if data is value else _plain(data)  # such as a Decimal or a UUID
-
-
-@functools.cache
-def _converter() -> Converter:
-    from cattrs.preconf.json import make_converter
-
-    return make_converter()
+    try:
+        return simpler(value)
+    except TypeError:  # one odd detail must not cost the whole record
+        return str(value)
 
 
 def reply_from_dict(data: Mapping[str, Any]) -> Reply:

@@ -13,7 +13,7 @@ from typing import Any
 from attrs import frozen
 
 from ._json import Json
-from ._plain import json_text
+from ._plain import has_labels, json_text
 from ._secrets import redact
 
 MOST_CHARACTERS = 50_000
@@ -72,11 +72,10 @@ def _text(value: Any) -> str:
 
 
 def _pandas_csv(table: Any) -> str:
-    has_labels = any(table.index.names) or table.index.dtype.kind != "i" or table.ndim == 1
     text = ""
     for start in range(0, len(table) or 1, _ROWS_AT_ONCE):
         rows = table.iloc[start : start + _ROWS_AT_ONCE]
-        text += rows.to_csv(index=has_labels, header=not start, lineterminator="\n")
+        text += rows.to_csv(index=has_labels(table), header=not start, lineterminator="\n")
         if len(text) > MOST_CHARACTERS:
             return f"[{len(table)} rows in all]\n{text}"
     return text

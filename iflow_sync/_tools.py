@@ -50,6 +50,8 @@ class Tool:
         _check_callable(self.name, self.execute)
         if not isinstance(self.description, str):
             raise TypeError(f"The description of the tool {self.name!r} must be a str.")
+        if _settings(self.execute).get("needs_approval"):
+            object.__setattr__(self, "needs_approval", True)
         self._shape()
 
     @property

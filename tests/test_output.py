@@ -12,11 +12,10 @@ import attrs
 import jsonschema
 import pydantic
 import pytest
+import typing_extensions
 from typing_extensions import NotRequired
 
-from iflow_sync import IncompleteReplyError, OutputError, query
-from iflow_sync._plain import plain
-from iflow_sync._schema import structure
+from iflow_sync import IncompleteReplyError, OutputError, query, to_dict
 from iflow_sync.testing import ScriptedAgent, Stop, ToolCall
 
 T = TypeVar("T")
@@ -66,6 +65,32 @@ class Page(Generic[T]):
 
 
 @dataclass
+class Bugs(Page[Bug]):
+    pass
+
+
+class OpenBugs(Bugs):
+    pass
+
+
+@dataclass
+class Book(Page[list[T]], Generic[T]):
+    cover: T
+
+
+class Box(typing_extensions.TypedDict, Generic[T]):
+    content: T
+
+
+class BugBox(Box[Bug]):
+    label: str
+
+
+class Aliased(pydantic.BaseModel):
+    user_id: int = pydantic.Field(alias="userId")
+
+
+@dataclass
 class Scaled:
     size: int
     factor: InitVar[int] = 1
@@ -111,6 +136,12 @@ FITS = [
     ),
     (Tree, {"children": [{"children": []}]}, Tree([Tree([])])),
     (Page[Bug], {"items": [{"line": 1}]}, Page([Bug(1)])),
+    (OpenBugs, {"items": [{"line": 1}]}, OpenBugs([Bug(1)])),
+    (Book[Bug], {"items": [[{"line": 1}]], "cover": {"line": 2}}, Book([[Bug(1)]], Bug(2))),
+    (BugBox, {"content": {"line": 1}, "label": "a"}, {"content": Bug(1), "label": "a"}),
+    (Aliased, {"userId": 2**70 + 1}, Aliased(userId=2**70 + 1)),
+    (dict[str, Any], {"a": -(10**30) - 1}, {"a": -(10**30) - 1}),
+    (dict[datetime.date, int], {"2030-01-02": 2**64 + 1}, {DAY: 2**64 + 1}),
     (Scaled, {"size": 2}, Scaled(2)),
     (Point, {"x": 1}, Point(1)),
     (
@@ -139,7 +170,7 @@ def test_an_answer_becomes_a_value(output, data, value):
     reply, [prompt] = ask(output, json.dumps(data))
     assert repr(reply.value) == repr(value)
     assert pickle.loads(pickle.dumps(reply)).value == value
-    assert structure(output, plain(value)) == value
+    assert ask(output, json.dumps(to_dict(reply)["value"]))[0].value == value
     jsonschema.validate(data, schema_in(prompt))
 
 
@@ -149,7 +180,8 @@ def test_an_answer_becomes_a_value(output, data, value):
         (Bug, '{"line": "1"}', '$.line: expected integer, not "1"'),
         (Bug, '{"line": true}', "expected integer, not true"),
         (Bug, '{"line": 1.5}', "expected integer, not 1.5"),
-        (Bug, '{"line": 123456789012345678901234567890}', "expected integer"),
+        (Bug, '{"line": 1e30}', "expected integer"),
+        (Bugs, '{"items": [{"line": 3}, "junk"]}', "$.items[1]: expected an object"),
         (Bug, '{"line": 1, "note": null}', "$.note: expected string, not null"),
         (Bug, '{"lines": 1}', "$.line: is missing; $.lines: is not one of the keys (line, note)"),
         (Bug, '{"line": 0}', "line must be positive"),
@@ -179,12 +211,8 @@ def test_nothing_is_coerced(output, answer, problem):
         'Sure!\n```json\n{"line": 2}\n```\nAnything else?',
         '```{"line": 2}```',
         'I found {"line": 2} in {the file} [1], see [this](x) :-[',
-        'For example:\n```json\n{"line": 1}\n```\nHere it is: {"line": 2}',
-        '{"line": 2}\n\nFor example, the first line would be:\n```json\n{"line": 1}\n```',
         '```json\n{"line": 2}\n```\nI ruled out {"line": 1}.',
-        '```json\n{"line": 1}\n```\nCorrection: {"line": 2}',
-        '{"line": 1,}\nSorry, once more:\n{"line": 2}',
-        '```json\n{"line": 1\n```\nAgain:\n```json\n{"line": 2}\n```',
+        'It is {"line": 2}, so:\n{"line": 2}',
         'It is {"line": 2}.\n```python\nx = (\n{"line": 1}\n)\n```',
         '```json\n{"line": 2}\n```\nYour settings:\n```json\n{"debug": true}\n```',
         '<think>\n{"line": 1}\n{"oh</think>It is {"line": 2}',
@@ -204,9 +232,13 @@ def test_brackets_and_fences_in_a_string_are_text():
 @pytest.mark.parametrize(
     ("output", "answer", "value"),
     [
-        (list[int], "The primes are [2, 3], see [1].", [2, 3]),
-        (list[Bug], "The answer is [].", []),
-        (int, "I counted 3 files.\n\n42\n", 42),
+        (list[str], '```json\n["a.py"]\n```\nThe result leaves out ["setup.py"].', ["a.py"]),
+        (list[str], '```json\n["a.py"]\n```\nWith no match, the result is [].', ["a.py"]),
+        (list[int], "```json\n[3, 7]\n```\nEach result is in the range [1, 100].", [3, 7]),
+        (list[str], 'They are ["age"], from config["columns"]["all"].', ["age"]),
+        (list[Bug], "I found none.\n[]", []),
+        (int, "I counted 3 files.\n```\n42\n```", 42),
+        (bool, "I checked.\n\ntrue", True),
         (Bug | None, "There is none.\n```json\nnull\n```", None),
     ],
 )
@@ -235,6 +267,25 @@ def test_small_values_in_prose(output, answer, value):
 def test_a_fragment_or_a_draft_is_no_answer(output, answer):
     with pytest.raises(OutputError):
         ask(output, answer)
+
+
+@pytest.mark.parametrize(
+    ("output", "answer", "meant"),
+    [
+        (int, "3\n\nThey are on lines:\n10\n25\n40", 3),
+        (list[str], '```json\n{"files": ["a"]}\n```\nIt leaves out ["b"].', ["a"]),
+        (int, "There is 1, on line:\n10", 1),
+        (list[int], "They are [3, 7].\nRange: [1, 100]", [3, 7]),
+        (list[int], "It is [], as none is in [1, 100].", []),
+        (list[int], "```json\n[1, 2]\n```\nActually, it is [3, 4].", [3, 4]),
+        (Row, 'For example:\n```json\n{"name": "a"}\n```\nHere: {"name": "b"}', {"name": "b"}),
+        (Row, '{"name": "b"}\nAnother would be:\n```json\n{"name": "a"}\n```', {"name": "b"}),
+        (Any, "```json\n[1, 2]\n```\n```json\n{}\n```", {}),
+    ],
+)
+def test_an_answer_in_doubt_is_asked_for_again(output, answer, meant):
+    reply, prompts = ask(output, answer, json.dumps(meant))
+    assert (reply.value, len(prompts)) == (meant, 2)
 
 
 @pytest.mark.parametrize("junk", ["[", '{"', '{"a":', "[1, 2] ", "```\n", " ", '"\\'])

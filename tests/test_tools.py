@@ -277,6 +277,11 @@ def test_an_explicit_schema_is_enforced():
         (iter([1, 2]), "[1,2]"),
         (pandas.DataFrame({"a": [1, 2], "b": ["x", "y,z"]}), 'a,b\n1,x\n2,"y,z"\n'),
         (pandas.DataFrame({"a": [7, 7], "b": [1, 2]}).groupby("a").sum(), "a,b\n7,3\n"),
+        (pandas.DataFrame({"a": {2021: 5, 2022: 9}}), ",a\n2021,5\n2022,9\n"),
+        (pandas.DataFrame({"a": [5]}, index=range(2021, 2022)), ",a\n2021,5\n"),
+        ([pandas.DataFrame({"a": [5]})], '[[{"a":5}]]'),
+        ({"s": pandas.DataFrame({"a": [1, 2]}).agg(["max"])}, '{"s":{"max":{"a":2}}}'),
+        ([pandas.Series([1, 2], ["x", "x"])], '[{"name":null,"index":["x","x"],"data":[1,2]}]'),
         ({"sum": pandas.Series([1, 2]).sum()}, '{"sum":3}'),
         (object(), "TypeError: A object cannot be written as JSON. Use text, dicts and lists."),
     ],
@@ -358,6 +363,7 @@ def test_a_decorated_function_is_still_a_function():
 
 def test_a_wrapped_tool_still_needs_approval():
     assert "denied" in result_of(functools.partial(erase, table="t")).text
+    assert "denied" in result_of(Tool("f", "", {}, erase)).text
 
 
 async def later(): ...
