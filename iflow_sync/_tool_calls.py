@@ -44,7 +44,7 @@ def call_tool(
         elif is_withdrawn or turn.stopping or turn.reply is not None:
             respond(_STOPPED)
         else:
-            respond(failure(f"Permission to use {name} was denied. Go on without it."))
+            respond(denial(name))
 
     def withdraw() -> None:
         nonlocal is_withdrawn
@@ -57,6 +57,10 @@ def call_tool(
         verdict = Refusal("disallowed_tools= names it")
     deny = ask_permission(turn, request, on_decision, verdict)
     return withdraw
+
+
+def denial(name: str) -> ToolResult:
+    return failure(f"Permission to use {name} was denied. Go on without it.")
 
 
 def _run(turn: Turn, tool: Tool, arguments: Any) -> ToolResult:

@@ -69,7 +69,13 @@ def test_the_request_has_the_options(server):
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "m"}, {"allowed_tools": ["a"]}, {"max_tokens": 5}, {"permission_mode": "plan"}],
+    [
+        {"model": "m"},
+        {"allowed_tools": ["a"]},
+        {"disallowed_tools": ["a"]},
+        {"max_tokens": 5},
+        {"permission_mode": "plan"},
+    ],
 )
 def test_an_option_that_cannot_work_is_refused(server, options):
     with pytest.raises(UnsupportedOptionError, match=next(iter(options))):
@@ -314,6 +320,35 @@ def test_an_interrupt_is_answered_in_the_shape_that_it_asks_for(server, keys, an
         client.chat("Next")
     entry = {"interruptId": "i", "status": "resolved" if payload else "cancelled", **payload}
     assert [request.get("resume") for request in server.requests] == [None, [entry], None]
+
+
+@pytest.mark.parametrize("is_streamed_again", [False, True])
+@pytest.mark.parametrize(
+    ("keys", "decisions", "runs"),
+    [
+        ({}, [True], 1),
+        ({}, [False], 0),
+        ({}, [False, True], 1),
+        ({"expiresAt": "2001-01-01T00:00:00Z"}, [True], 0),
+        ({"responseSchema": {"type": "string"}}, [True], 0),
+    ],
+)
+def test_an_interrupted_frontend_tool_runs_only_if_allowed(
+    server, keys, decisions, runs, is_streamed_again
+):
+    ran, given = [], iter(decisions)
+
+    def wipe():
+        ran.append(1)
+
+    asking = interrupted({"id": "i", "toolCallId": "c", **keys})
+    again = call("c", "wipe", "{}") if is_streamed_again else []
+    script = [run(*call("c", "wipe", "{}"), outcome=asking) for _ in decisions] + [run(*again)]
+    with server.client(*script, tools=[wipe], on_permission_request=lambda _: next(given)) as c:
+        [reported] = c.chat("Go").tool_calls
+    assert (len(ran), reported.status) == (runs, "completed" if runs else "failed")
+    sent = server.requests[-1]["messages"][-1]
+    assert (sent["toolCallId"], "denied" in sent.get("error", "")) == ("c", not runs)
 
 
 def test_an_approval_that_did_not_get_through_is_not_sent_again(server):

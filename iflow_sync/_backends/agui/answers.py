@@ -55,7 +55,7 @@ class Answers:
         return {
             (interrupt.text, call.name, call.arguments) if call else (interrupt.text,)
             for interrupt in self._interrupts
-            if interrupt.is_denied or not interrupt.is_answered
+            if interrupt.is_refused
             for call in [calls.get(interrupt.call_id or "")]
         }
 
@@ -64,15 +64,19 @@ class Answers:
         return lambda answer: self._arrived.put(partial(action, answer))
 
     def _call(self, call: Call) -> None:
-        from ..._tool_calls import call_tool
+        from ..._tool_calls import call_tool, denial
 
+        respond = self._then(partial(self._record_result, call))
+        if self._thread.withheld.pop((call.id, call.name), False):
+            respond(denial(call.name))
+            return
         arguments = call.parsed_arguments()
         call_tool(
             self._turn,
             self._reports.open[call.id][1].id,
             call.name,
             call.arguments if arguments is None else arguments,
-            self._then(partial(self._record_result, call)),
+            respond,
         )
 
     def _record_result(self, call: Call, result: ToolResult) -> None:
@@ -108,5 +112,5 @@ class Answers:
 
     def _record_decision(self, interrupt: Interrupt, allowed: bool) -> None:
         interrupt.decide(allowed)
-        if not allowed and interrupt.call_id is not None:
-            self._reports.deny(interrupt.call_id)
+        if interrupt.call_id is not None:
+            self._reports.decide(interrupt.call_id, allowed)

@@ -54,6 +54,11 @@ class Interrupt:
         return bool(self._payloads) and not self.is_expired
 
     @property
+    def is_refused(self) -> bool:
+        """Whether it got a no, or no answer."""
+        return self.is_denied or not self.is_answered
+
+    @property
     def entry(self) -> Json:
         if not self.is_answered:
             return {"interruptId": self.id, "status": "cancelled"}

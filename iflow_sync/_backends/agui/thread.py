@@ -44,6 +44,8 @@ class Thread(HttpBackend):
         self.runs = RunIds(is_resumed=options.session_id is not None)
         self.interrupts: list[Interrupt] = []
         """Those that the server is waiting on. The next run answers them all."""
+        self.withheld: dict[tuple[str, str], bool] = {}
+        """By a call's id and name, whether its interrupt was refused. Such a call must not run."""
 
     @property
     def state(self) -> Any:
@@ -60,11 +62,16 @@ class Thread(HttpBackend):
         self.session_id = self.session_id or new_id()
 
     def run(self, turn: Turn, prompt: Prompt, http: Http) -> Outcome:
+        self.withheld.clear()
         return Exchange(self, turn, http).carry(_user_message(prompt))
 
     def run_input(self) -> Json:
         """The body of the next run."""
         paused = {interrupt.call_id for interrupt in self.interrupts}
+        refused = {interrupt.call_id for interrupt in self.interrupts if interrupt.is_refused}
+        for call_id in paused:
+            if asked := self.messages.calls.get(call_id or ""):
+                self.withheld[asked.id, asked.name] = call_id in refused
         for call in self.messages.unanswered():
             if call.id not in paused:  # the server gives those their results
                 call.give_up()

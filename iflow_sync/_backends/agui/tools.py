@@ -37,10 +37,11 @@ class ToolReports:
         self._record.emit(message, len(call.arguments))
         return message
 
-    def deny(self, call_id: str) -> None:
-        """The result to come is a refusal, which the event has no way to say."""
+    def decide(self, call_id: str, allowed: bool) -> None:
+        """Note whether the result to come is a refusal, which the event has no way to say."""
         if call_id in self.open:
-            self._denied.add(self.open[call_id][1].id)
+            note = self._denied.discard if allowed else self._denied.add
+            note(self.open[call_id][1].id)
 
     def end(self, call_id: str, status: str, content: ToolContent, size: int = 0) -> None:
         if call_id in self.open:
