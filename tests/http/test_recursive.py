@@ -18,7 +18,7 @@ from iflow_sync import (
     _turn,
     query,
 )
-from iflow_sync._backends.recursive import api, exchange
+from iflow_sync._backends.recursive import api, exchange, session
 from iflow_sync.testing import Echo, Fail, Hang, ToolCall
 
 from .recursive_server import Finish, Propose, RecursiveServer
@@ -171,11 +171,11 @@ def test_a_failed_prompt_is_never_run_again(serve):
         with pytest.raises(RateLimitError) as caught:
             client.chat("Second")
         assert caught.value.retry_after == 7
-        with pytest.raises(AgentError, match=r"fork\(\)"):
+        with pytest.raises(AgentError, match=r"fork\(\), where it stays in the history"):
             client.chat("Third")
         with client.fork() as copy:
             assert copy.chat("Third") == "Third"
-            assert [entry.text for entry in copy.history()][:2] == ["First", "Fine"]
+            assert [entry.text for entry in copy.history()][:3] == ["First", "Fine", "Second"]
     with pytest.raises(AgentError, match=r"fork\(\)"):
         query("Third", **server.options, session_id=client.session_id)
     assert server.prompts == ["First", "Second", "Third"]
@@ -188,6 +188,32 @@ def test_a_fork_cannot_lose_a_limit(serve, limit):
     with Client(**server.options, **limit) as client, refusal:
         client.fork()
     assert not server.seen("/fork")
+
+
+def test_a_resumed_session_is_not_forked_since_its_limits_are_unknown(serve):
+    server = serve()
+    with Client(**server.options, permission_mode="strict") as first:
+        resumed = Client(**server.options, session_id=first.session_id)
+    with resumed, pytest.raises(UnsupportedOptionError, match="permission_mode"):
+        resumed.fork()
+    assert not server.seen("/fork")
+
+
+def test_a_deletion_waits_for_the_limiter_longer_than_for_an_answer(serve, monkeypatch):
+    monkeypatch.setattr(session, "_CLOSE_GRACE", 1.0)
+    server = serve()
+    server.limited = ["DELETE /sessions/s0"] * 60
+    query("Hi", **server.options)
+    assert server.sessions == {}
+
+
+def test_a_deletion_gives_up_and_names_the_session(serve, monkeypatch, caplog):
+    monkeypatch.setattr(session, "_LIMITER_PATIENCE", 0.1)
+    server = serve()
+    server.limited = ["DELETE /sessions/s0"] * 1000
+    assert query("Hi", **server.options) == "Hi"
+    assert "s0 stays on the server" in caplog.text
+    assert "429" in caplog.text
 
 
 def test_the_servers_own_limiter_is_waited_out(serve):

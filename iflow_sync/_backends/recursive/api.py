@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from ..._deadline import NEVER, Deadline
 from ..._errors import AgentError, AuthError, IFlowError, SessionNotFoundError
 from ..._transports.http import Http
 
@@ -26,7 +27,7 @@ def fetch(http: Http, method: str, path: str, body: Any = None) -> Any:
     return patiently(http, lambda: http.json(method, path, body))
 
 
-def patiently(http: Http, request: Callable[[], _T]) -> _T:
+def patiently(http: Http, request: Callable[[], _T], until: Deadline = NEVER) -> _T:
     """Make a request, again for as long as the server's own limiter turns it away."""
     while True:
         try:
@@ -35,6 +36,8 @@ def patiently(http: Http, request: Callable[[], _T]) -> _T:
             # The model provider's 429 has JSON and Retry-After, and comes after a run.
             if error.code != 429 or isinstance(error.data, dict) or error.retry_after is not None:
                 raise _explained(error) from None
+            if not until.remaining():
+                raise
         http.pause(REFILL_TIME)
 
 

@@ -10,7 +10,13 @@ from attrs import evolve
 
 from ..._deadline import Deadline
 from ..._enums import PermissionMode
-from ..._errors import AgentError, IFlowError, SessionNotFoundError, UnsupportedOptionError
+from ..._errors import (
+    AgentError,
+    AgentTimeoutError,
+    IFlowError,
+    SessionNotFoundError,
+    UnsupportedOptionError,
+)
 from ..._json import Json
 from ..._options import Options
 from ..._prompt import Prompt
@@ -28,6 +34,7 @@ _DEFAULT_URL = "http://127.0.0.1:3000"
 _SERVER_MODES = ("default", "auto", "strict", "bypass")
 _PROMPTS = frozenset({"system_prompt", "append_system_prompt"})
 _CLOSE_GRACE = 3.0
+_LIMITER_PATIENCE = 60.0  # a batch's other jobs take most of what the limiter allows
 
 
 class Session(HttpBackend):
@@ -76,6 +83,11 @@ class Session(HttpBackend):
         limits = {"max_turns=": self.options.max_turns, "permission_mode=": self._server_mode}
         return [name for name, value in limits.items() if value is not None]
 
+    def _lost_in_a_fork(self) -> str:
+        if self._is_resumed:  # the server does not tell
+            return "any max_turns= or permission_mode= that this resumed one was created with"
+        return ", ".join(self._limits())
+
     def fetch(self, http: Http, method: str, path: str, body: Any = None) -> Any:
         return api.fetch(http, method, path, body)
 
@@ -111,9 +123,9 @@ class Session(HttpBackend):
         super().prepare(prompt, deadline)
         self._await_last_step(deadline)
         if self.has_queued_prompt:
-            way_on = "Go on in client.fork(), which starts without it."
-            if limits := self._limits():
-                way_on = f"Make a new Client, since fork() would lose {', '.join(limits)}."
+            way_on = "Go on in client.fork(), where it stays in the history but is not queued."
+            if lost := self._lost_in_a_fork():
+                way_on = f"Start a new conversation, since fork() would lose {lost}."
             raise AgentError(
                 f"An earlier prompt got no answer, and Recursive may run it again first. {way_on}"
             )
@@ -152,15 +164,10 @@ class Session(HttpBackend):
 
     def fork(self, deadline: Deadline) -> Backend:
         options = self.options
-        if limits := self._limits():
+        if lost := self._lost_in_a_fork():
             raise UnsupportedOptionError(
-                f"Recursive's copy of a conversation would lose {', '.join(limits)}. "
-                "Make a new Client with the same options."
-            )
-        if self._is_resumed:
-            options.log.warning(
-                "The fork has the server's own step limit and permissions, "
-                "whatever the resumed conversation was created with."
+                f"Recursive's copy of a conversation would lose {lost}. "
+                "Start a new conversation with those options."
             )
         self._await_last_step(deadline)
         with self.reading():
@@ -179,10 +186,20 @@ class Session(HttpBackend):
         self.hang_up()
         try:
             if self._is_discarded:
-                self.call(Deadline(_CLOSE_GRACE, "connect_timeout"), "DELETE", self.path)
+                api.patiently(self.http, self._delete, Deadline(_LIMITER_PATIENCE, ""))
         except SessionNotFoundError:
             pass
         except IFlowError as error:
-            self.options.log.warning("The conversation stays on the server for now: %s", error)
+            reason = "no answer came in time" if isinstance(error, AgentTimeoutError) else error
+            self.options.log.warning(
+                "The conversation %s stays on the server until it expires or "
+                "delete_session() removes it: %s",
+                self.session_id,
+                reason,
+            )
         finally:
             super().close()
+
+    def _delete(self) -> None:
+        grace = Deadline(_CLOSE_GRACE, "")
+        self.http.within(grace, "close", lambda http: http.json("DELETE", self.path))
