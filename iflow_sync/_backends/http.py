@@ -22,6 +22,7 @@ from .._messages import PermissionRequest
 from .._options import Options, permission_mode
 from .._prompt import Prompt
 from .._transports import threads
+from .._transports.headers import check_headers
 from .._transports.http import Http
 from .._turn import Turn
 from . import Backend
@@ -57,7 +58,8 @@ class HttpBackend(Backend):
         url = _checked_url(self.url(), options.protocol)
         own = {name.lower() for name in options.headers}
         headers = {k: v for k, v in self.credentials(url).items() if k.lower() not in own}
-        headers = _checked_headers(headers | options.headers)
+        headers |= options.headers
+        check_headers(headers)
         self.http = Http(url, headers, options.max_message_size, options.connect_timeout)
         self._turn_http: Http | None = None
         self._carrier: threading.Thread | None = None
@@ -195,15 +197,3 @@ def _checked_url(url: str | None, protocol: str) -> str:
     except ValueError:
         pass  # its message may quote a password
     raise ValueError(f"protocol={protocol!r} needs a url= like http://host:port or https://host.")
-
-
-def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
-    for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-            raise ValueError("A header's name holds a space, a colon or a line break. Remove it.")
-        if not re.fullmatch(r"(?!\s)[\t -~\xa1-\xff]*", value):
-            raise ValueError(
-                f"The {name} header holds a line break, a leading space or a character that HTTP "
-                "cannot carry. Check api_key= and headers=."
-            )
-    return headers

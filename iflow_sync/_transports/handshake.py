@@ -19,6 +19,7 @@ import websocket
 
 from .._errors import AgentConnectionError, AgentTimeoutError, AuthError, IFlowError
 from .addresses import is_loopback, public_url
+from .headers import check_headers
 from .threads import spawn
 
 _LONGEST_HEAD = 64 * 1024
@@ -82,11 +83,7 @@ def _basic(url: SplitResult) -> str:
 
 
 def _header_lines(target: SplitResult, headers: Mapping[str, str]) -> list[str]:
-    for name, value in headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
-            raise ValueError("A header's name holds a space, a colon or a line break. Remove it.")
-        if re.search(r"[\r\n\0]", value):
-            raise ValueError(f"The {name} header holds a line break or a NUL. Remove it.")
+    check_headers(headers)
     if target.username is not None and "authorization" not in map(str.lower, headers):
         headers = {**headers, "Authorization": _basic(target)}
     return [f"{name}: {value}" for name, value in headers.items()]
