@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from attrs import frozen
 
@@ -29,6 +29,8 @@ class Gate:
         self.mode = options.permission_mode
         self.protected: Collection[str] = ()
         """Names of files and folders in which an edit could switch the questions off."""
+        self.real_paths: Callable[[list[str]], list[str] | None] = self._real_paths_here
+        """Follows the links in paths as the agent's machine does. `None` if that is not known."""
 
     @property
     def hands_over(self) -> bool:
@@ -46,7 +48,7 @@ class Gate:
         if not request.paths or not (edits or request.kind in READING):
             return False
         workspace = (options.cwd, *options.add_dirs)
-        places = [self.place(path, workspace) for path in request.paths]
+        places = (self.place(path, workspace) for path in request.paths)
         guarded = {".git", *self.protected} if edits else set()
         return all(place is not None and guarded.isdisjoint(place) for place in places)
 
@@ -77,19 +79,24 @@ class Gate:
         trimmed = _PADDING.sub("", path)
         if "\0" in path or trimmed.startswith("~"):
             return None
-        # Another machine's links cannot be followed from here.
         paths = posixpath if self._options.remote else os.path
-        resolve = paths.normpath if self._options.remote else paths.realpath
-        prefixes = [paths.normcase(resolve(f)).rstrip(paths.sep) + paths.sep for f in folders]
         joined = {paths.join(self._options.cwd, spelling) for spelling in (path, trimmed)}
+        roots = [paths.join(self._options.cwd, folder) for folder in folders]
+        real = self.real_paths([*roots, *{*joined, *map(paths.normpath, joined)}])
+        if real is None:
+            return None
+        real = [paths.normcase(found).rstrip(paths.sep) + paths.sep for found in real]
+        prefixes, targets = real[: len(roots)], real[len(roots) :]
         parts: list[str] = []
-        for reading in {*joined, *map(paths.normpath, joined)}:
-            target = paths.normcase(resolve(reading)) + paths.sep
+        for target in targets:
             prefix = next(filter(target.startswith, prefixes), None)
             if prefix is None:
                 return None
             parts += target[len(prefix) :].lower().split(paths.sep)
         return parts
+
+    def _real_paths_here(self, paths: list[str]) -> list[str] | None:
+        return None if self._options.remote else [os.path.realpath(path) for path in paths]
 
 
 def names(tools: Collection[str], request: PermissionRequest) -> bool:

@@ -4,6 +4,8 @@ import getpass
 import json
 import os
 import pickle
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -24,7 +26,7 @@ from iflow_sync import (
     Docker,
     UnsupportedOptionError,
 )
-from iflow_sync.testing import Exit, ScriptedAgent
+from iflow_sync.testing import Exit, ScriptedAgent, ToolCall
 
 from .real.install import require
 from .real.model import Model
@@ -36,8 +38,13 @@ AWKWARD = "a 'b' \"c\" $HOME `id` $(id) \\n \\ ; * %s !x\n\tsecond line 好\n"
 
 DOCKER = """#!{python}
 import json, os, sys
-with open({log!r}, "w") as log:
-    json.dump(sys.argv[1:], log)
+if sys.argv[1] == "run":
+    with open({log!r}, "w") as log:
+        json.dump(sys.argv[1:], log)
+elif os.environ.get("DOCKER_EXEC") == "hangs":
+    sys.exit(sys.stdin.read())
+elif os.environ.get("DOCKER_EXEC") == "fails" or sys.argv[3] not in json.load(open({log!r})):
+    sys.exit("No such container")
 if sys.argv[-3] == "absent":
     print("Unable to find image 'absent:latest' locally", file=sys.stderr)
     sys.exit(125)
@@ -87,6 +94,10 @@ def is_running(pid):
 
 def command_lines():
     return "\n".join(" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+
+
+def listening_addresses():
+    return {end.laddr for end in psutil.Process().net_connections() if end.status == "LISTEN"}
 
 
 def make_key(path):
@@ -276,11 +287,119 @@ def test_docker_gets_its_arguments(docker, agent, tmp_path):
     volumes, more = {tmp_path: "/src:ro"}, ["--memory", "2g"]
     remote = Docker("agents:1", volumes=volumes, user="1:1", network="none", run_args=more)
     Client(agent=agent.command, remote=remote).chat("Hello")
-    assert json.loads((tmp_path / "docker.json").read_text())[:-1] == [
+    arguments = json.loads((tmp_path / "docker.json").read_text())
+    assert arguments[:-1] == [
         *["run", "--rm", "--interactive", "--init", "--log-driver=none", "--entrypoint=sh"],
+        *["--name", arguments[7]],
         *["--user", "1:1", "--network", "none", f"--volume={tmp_path}:/src:ro", *more],
         *["agents:1", "-c"],
     ]
+
+
+def allowed_paths(paths, kind="read", **options):
+    """Those of the paths on which a call is allowed, with nobody to ask."""
+    calls = [ToolCall(kind, {"path": path}, kind=kind, allowed="y", denied="n") for path in paths]
+    with ScriptedAgent(calls) as agent, Client(agent=agent.command, **options) as client:
+        verdicts = client.chat("Go").split()
+    return [path for path, verdict in zip(paths, verdicts, strict=True) if verdict == "y"]
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("read", "default"), ("edit", "auto_edit")])
+def test_links_are_followed_on_the_remote_side(remote, tmp_path, kind, mode):
+    work = tmp_path / "work"
+    for folder in (work / "src", work / ".git", tmp_path / "out"):
+        folder.mkdir(parents=True)
+    links = {"out": "../out", "hop": "out", "gone": tmp_path / "new", "loop": "loop"}
+    for name, target in (links | {"in": "src", "git": ".git", "a\nb": "/"}).items():
+        (work / name).symlink_to(target)
+    (cwd := tmp_path / "alias").symlink_to(work)
+    inside = ["src/a", "in/new/a", f"{work}/a", AWKWARD + "a"]
+    outside = ["out/key", "hop/key", "gone", "loop", "out/../a", "a\nb/a", "a/" * 3000]
+    outside.append(f"/proc/self/root{work}/a")
+    before = set(psutil.Process().children(recursive=True))
+    options = {"remote": remote, "cwd": cwd, "permission_mode": mode}
+    allowed = allowed_paths([*outside, *inside, "git/config"], kind, **options)
+    assert allowed == inside + (["git/config"] if kind == "read" else [])
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_file_allowed_dirs_follows_links(remote, tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "up").symlink_to("..")
+    with Model() as model:
+        rig = RIGS["qwen"](tmp_path, model)
+        model.script(*(rig.write(tmp_path / "src" / p, "A") for p in ("up/a", "b")), "Done.")
+        options = {**rig.options, "cwd": tmp_path, "file_allowed_dirs": [tmp_path / "src"]}
+        Client(**options, remote=remote, permission_mode="yolo").chat("Write")
+    assert not (tmp_path / "a").exists()
+    assert (tmp_path / "src" / "b").exists()
+
+
+@pytest.mark.parametrize("trouble", ["fails", "hangs"])
+def test_a_path_that_cannot_be_followed_is_outside(docker, tmp_path, monkeypatch, trouble):
+    monkeypatch.setenv("DOCKER_EXEC", trouble)
+    assert allowed_paths(["a", "b"], remote=docker, cwd=tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "name", [".opencode/plugin/a.js", "src/.opencode/plugins/.a.ts", "opencode.jsonc"]
+)
+def test_opencode_plugins_are_found_on_the_remote_side(remote, tmp_path, name):
+    (tmp_path / "project" / "src").mkdir(parents=True)
+    (tmp_path / "project" / "opencode.json").write_text('{"plugin": []}')
+    (cwd := tmp_path / "it's a link").symlink_to("project/src")
+    (tmp_path / "bin").mkdir(exist_ok=True)
+    (tmp_path / "bin" / "tr").symlink_to(shutil.which("tr"))
+    options = {"agent": "opencode", "remote": remote, "cwd": cwd}
+    options["env"] = {"PATH": str(tmp_path / "bin")}
+    with pytest.raises(AgentNotFoundError):  # so the check has passed
+        Client(**options).connect()
+    plugin = tmp_path / "project" / name
+    plugin.parent.mkdir(parents=True, exist_ok=True)
+    plugin.write_text('{"plugin": ["theirs"]}')
+    with pytest.raises(UnsupportedOptionError, match=plugin.name):
+        Client(**options).connect()
+    with pytest.raises(AgentNotFoundError):
+        Client(**options, permission_mode="yolo").connect()
+
+
+@pytest.mark.parametrize(("variable", "folder"), [("HOME", ".codex"), ("CODEX_HOME", ".")])
+def test_codex_settings_are_read_on_the_remote_side(remote, agent, tmp_path, variable, folder):
+    program = tmp_path / "codex-acp"
+    program.write_text(f'#!/bin/sh\necho "$@" >arguments\nexec {shlex.join(agent.command)}\n')
+    program.chmod(0o755)
+    rules = tmp_path / folder / "rules" / "default.rules"
+    rules.parent.mkdir(parents=True)
+    rules.write_text('prefix_rule(pattern=["rm"], decision="forbidden")\n')
+    (tmp_path / folder / "config.toml").write_text("[mcp_servers.theirs]\n")
+    env = {variable: str(tmp_path), "PATH": f"{tmp_path}:{os.defpath}"}
+    options = {"agent": "codex", "remote": remote, "cwd": tmp_path, "env": env}
+    assert Client(**options).chat("Hello") == "Hello"
+    assert "mcp_servers.theirs.enabled=false" in (tmp_path / "arguments").read_text()
+    rules.write_text('prefix_rule(pattern=["touch"], decision="allow")\n')
+    with pytest.raises(UnsupportedOptionError, match=r"default\.rules"):
+        Client(**options).connect()
+    with Client(**options, permission_mode="yolo") as client:
+        assert client.chat("Hello") == "Hello"
+        with pytest.raises(UnsupportedOptionError, match=r"default\.rules"):
+            client.set_mode("default")
+
+
+@pytest.mark.parametrize("name", ["iflow", "claude", "opencode"])
+def test_real_agents_in_a_container(docker, tmp_path, name):
+    with Model() as model:
+        rig = RIGS[name](tmp_path, model)
+        (rig.workspace / "up").symlink_to("..")
+        steps = rig.write("a.txt", "A"), rig.write("up/b.txt", "B"), rig.shell("touch c.txt")
+        model.script(*steps, "Done.")
+        before = listening_addresses()
+        with Client(**rig.options, remote=docker, permission_mode="auto_edit") as client:
+            # The client's loopback is out of a real container's reach.
+            assert listening_addresses() <= before
+            assert client.chat("Write the files") == "Done."
+    assert [path.name for path in tmp_path.glob("*.txt")] == []
+    assert [path.name for path in rig.workspace.glob("*.txt")] == ["a.txt"]
+    assert model.requests[0].key == API_KEY
 
 
 def test_what_is_served_on_this_machine_is_refused(docker, agent):
@@ -304,6 +423,7 @@ def test_what_is_served_on_this_machine_is_refused(docker, agent):
         lambda: SSH("host", port=0),
         lambda: SSH("host", options={"stricthostkeychecking": "no"}),
         lambda: Docker("--help"),
+        lambda: Docker("image", run_args=["--name=mine"]),
         lambda: Docker("image", user="-v"),
     ],
 )

@@ -14,6 +14,7 @@ from .._enums import PermissionMode, ToolKind
 from .._json import Json
 from .._options import Options
 from .profile import CallState, Launch, Profile, Site, Support, enforced, works
+from .remote_script import files_question
 from .settings_files import home_folder
 
 _OURS = "iflow_sync"
@@ -33,6 +34,7 @@ _SETTINGS: Json = {
     "check_for_update_on_startup": False,
     **{f"features.{name}": False for name in _FEATURES_OFF.split()},
 }
+_CONFIG, _RULES = "config.toml", "rules/*.rules"
 _MCP_TABLE = re.compile(r'^\s*\[mcp_servers\."?([\w-]+)', re.MULTILINE)
 _RULE = re.compile(r"^\s*prefix_rule\(", re.MULTILINE)
 _STRICT_DECISION = re.compile(r"""^[^#\n]*decision\s*=\s*["'](prompt|forbidden)""", re.MULTILINE)
@@ -53,6 +55,7 @@ class Codex(Profile):
     def __init__(self, options: Options, *, launched: bool) -> None:
         super().__init__(options, launched=launched)
         self._arguments: dict[str, tuple[str, Json]] = {}
+        self._stored_remotely: dict[str, str] = {}
 
     def support(self) -> dict[str, Support]:
         # Tool lists and allowed folders are refused: it runs `cat` and the like unasked.
@@ -61,6 +64,7 @@ class Codex(Profile):
         return support | launched if self.launched else support
 
     def check(self) -> None:
+        self._stored_remotely = self._survey()
         self.agent_mode(self.options.permission_mode, ())
 
     def capacity(self) -> int:
@@ -73,7 +77,7 @@ class Codex(Profile):
         cwd = PurePosixPath(options.cwd) if options.remote else PurePath(options.cwd)
         untrusted = {"trust_level": "untrusted"}
         settings["projects"] = {str(folder): untrusted for folder in (cwd, *cwd.parents)}
-        for _, text in self._stored("config.toml"):
+        for _, text in self._stored(_CONFIG):
             settings |= {f"mcp_servers.{name}.enabled": False for name in _MCP_TABLE.findall(text)}
         if options.api_key or options.base_url:
             provider = {
@@ -97,8 +101,16 @@ class Codex(Profile):
         overrides = (f"--config={name}={_toml(value)}" for name, value in settings.items())
         return Launch([self.program, *overrides], env, files)
 
-    def _stored(self, pattern: str) -> Iterator[tuple[Path, str]]:
+    def _survey(self) -> dict[str, str]:
+        remote = self.options.remote
+        question = files_question("${CODEX_HOME:-$HOME/.codex}", (_CONFIG, _RULES))
+        return remote.survey(self.options, question) if remote and self.launched else {}
+
+    def _stored(self, pattern: str) -> Iterator[tuple[PurePath, str]]:
         """The user's own settings files."""
+        for name, text in self._stored_remotely.items():
+            if PurePosixPath(name).match(pattern):
+                yield PurePosixPath(name), text
         if self.launched and self.options.remote is None:
             chosen = self.options.environment.get("CODEX_HOME")
             for path in Path(chosen or f"{home_folder(self.options)}/.codex").glob(pattern):
@@ -106,7 +118,7 @@ class Codex(Profile):
                     yield path, path.read_text(encoding="utf-8", errors="replace")
 
     def agent_mode(self, mode: str, offered: Collection[str]) -> str | None:
-        for path, text in self._stored("rules/*.rules") if mode != PermissionMode.YOLO else ():
+        for path, text in self._stored(_RULES) if mode != PermissionMode.YOLO else ():
             if len(_RULE.findall(text)) > len(_STRICT_DECISION.findall(text)):
                 raise self.refuse(
                     f"asking about the commands that {path} allows. Remove those rules, or name "

@@ -14,6 +14,7 @@ from attrs import Attribute, field, frozen
 
 if TYPE_CHECKING:
     from .._deadline import Deadline
+    from .._options import Options
     from .._transports import Transport
     from .._transports.process import Process
     from .profile import Profile, Site
@@ -49,6 +50,8 @@ class Remote(Protocol):
     def __hash__(self) -> int: ...
     def working_folder(self, cwd: str, deadline: Deadline) -> str: ...
     def start(self, profile: Profile, site: Site) -> tuple[Process, Transport]: ...
+    def real_paths(self, agent: Process, paths: list[str]) -> list[str] | None: ...
+    def survey(self, options: Options, *questions: str) -> dict[str, str]: ...
 
 
 class ShellRemote(ABC):
@@ -62,8 +65,12 @@ class ShellRemote(ABC):
         """Where it is, for a message: "on build-1"."""
 
     @abstractmethod
-    def command(self, script: str) -> list[str]:
+    def command(self, script: str, name: str | None = None) -> list[str]:
         """The local command that runs `sh -c script` there, with stdin and stdout attached."""
+
+    def command_beside(self, script: str, name: str) -> list[str]:
+        """The same, among the files that the running command of that `name` sees."""
+        return self.command(script)
 
     def advice(self, stderr: str) -> str:
         """What to do about a failure of that command."""
@@ -80,6 +87,19 @@ class ShellRemote(ABC):
         from .remote_process import start_agent
 
         return start_agent(self, profile, site)
+
+    def real_paths(self, agent: Process, paths: list[str]) -> list[str] | None:
+        """Follow links where a process from `start` runs. `None` if that fails."""
+        from .remote_process import AgentCarrier
+
+        assert isinstance(agent, AgentCarrier)
+        return agent.real_paths(paths)
+
+    def survey(self, options: Options, *questions: str) -> dict[str, str]:
+        """The names and values that `remote_script`'s questions print, before an agent starts."""
+        from .remote_process import survey
+
+        return survey(self, options, questions)
 
 
 def _check_name(remote: object, attribute: Attribute[Any], value: Any) -> None:
@@ -126,7 +146,10 @@ def _volumes(volumes: Mapping[Any, str] | _Pairs) -> _Pairs:
 def _words(words: Iterable[str]) -> tuple[str, ...]:
     if isinstance(words, str):
         raise TypeError("Bad run_args: expected a list, such as ['--memory', '2g'].")
-    return tuple(map(str, words))
+    given = tuple(map(str, words))
+    if any(word.partition("=")[0] == "--name" for word in given):
+        raise ValueError("Bad run_args: the client names each container. Use --label instead.")
+    return given
 
 
 def _flags(values: Mapping[str, object]) -> list[str]:
@@ -153,7 +176,7 @@ class SSH(ShellRemote):
     def place(self) -> str:
         return f"on {self.host}"
 
-    def command(self, script: str) -> list[str]:
+    def command(self, script: str, name: str | None = None) -> list[str]:
         # Of two values for one option, ssh takes the first.
         settings = [*_FIXED_SSH_OPTIONS.items()]
         if self.identity_file:
@@ -165,7 +188,7 @@ class SSH(ShellRemote):
             "ssh",
             "-T",
             *_flags({"-F": self.config_file, "-l": self.user, "-p": self.port}),
-            *(f"-o{name}={value}" for name, value in settings),
+            *(f"-o{option}={value}" for option, value in settings),
             "--",
             self.host,
             f"exec sh -c {shlex.quote(script)}",
@@ -198,17 +221,20 @@ class Docker(ShellRemote):
     def place(self) -> str:
         return f"in the image {self.image}"
 
-    def command(self, script: str) -> list[str]:
+    def command(self, script: str, name: str | None = None) -> list[str]:
         # A log driver would keep a copy of the whole conversation.
         own = ["--rm", "--interactive", "--init", "--log-driver=none", "--entrypoint=sh"]
         return [
             "docker",
             "run",
             *own,
-            *_flags({"--user": self.user, "--network": self.network}),
+            *_flags({"--name": name, "--user": self.user, "--network": self.network}),
             *(f"--volume={here}:{there}" for here, there in self.volumes),
             *self.run_args,
             self.image,
             "-c",
             script,
         ]
+
+    def command_beside(self, script: str, name: str) -> list[str]:
+        return ["docker", "exec", "--interactive", name, "sh", "-c", script]

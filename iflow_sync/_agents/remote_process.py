@@ -1,34 +1,39 @@
-"""The local `ssh` or `docker` process that carries a remote agent."""
+"""The local `ssh` or `docker` processes that carry a remote agent, and questions about it."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from .._deadline import Deadline
-from .._errors import AgentConnectionError, AgentNotFoundError, IFlowError
-from .._options import MEBIBYTE
+from .._errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
+from .._options import MEBIBYTE, Options
 from .._transports import Transport
 from .._transports.process import Process
 from .._transports.stdio import StdioTransport
 from .._transports.threads import Latch
+from . import remote_script
 from .profile import Profile, Site
-from .remote_script import FOLDER_IS, LOADER, NO_FOLDER, NO_PROGRAM, agent_script, folder_script
+from .remote_script import ANSWER_IS, ANSWERER, LOADER, NO_FOLDER, NO_PROGRAM
 
 if TYPE_CHECKING:
     from .remote import ShellRemote
 
 _TIME_TO_CLEAN_UP = 4.0
+_TIME_TO_FOLLOW_LINKS = 5.0
+_LONGEST_PATH = 4096
 
 
 class _Carrier(Process):
-    def __init__(self, remote: ShellRemote) -> None:
+    def __init__(self, command: list[str]) -> None:
         # A jump host's ssh does not inherit BatchMode. With no terminal, it would open a dialog.
         env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
-        super().__init__(remote.command(LOADER), env=env, cwd=os.getcwd())
+        super().__init__(command, env=env, cwd=os.getcwd())
 
     def close(self, grace: float = _TIME_TO_CLEAN_UP) -> None:
         """The end of stdin ends the remote tree, and this process exits once that is done."""
@@ -38,16 +43,47 @@ class _Carrier(Process):
         super().close(min(grace, 1))
 
 
+class AgentCarrier(_Carrier):
+    """Carries an agent. A second shell beside it, opened at the first need, follows links."""
+
+    def __init__(self, remote: ShellRemote, name: str, scratch: str, options: Options) -> None:
+        self._remote, self._scratch, self._log = remote, scratch, options.log
+        self._command_beside = remote.command_beside(LOADER, name)
+        self._beside: _Answerer | None = None
+        super().__init__(remote.command(LOADER, name))
+
+    def real_paths(self, paths: list[str]) -> list[str] | None:
+        """Called only by the thread that reads the agent, so the agent's channel cannot answer."""
+        if not all(path.startswith("/") and len(path) <= _LONGEST_PATH for path in paths):
+            return None
+        try:
+            if self._beside is None or self._beside.cause:
+                self._beside = _Answerer(self._remote, self._command_beside, MEBIBYTE)
+            if not self.alive:  # `close` may have missed it
+                self._beside.close()
+            question = remote_script.real_paths_question(paths, self._scratch)
+            return self._beside.answer(question, Deadline(_TIME_TO_FOLLOW_LINKS, ""))
+        except (IFlowError, ValueError) as error:
+            why = "It did not answer in time." if isinstance(error, AgentTimeoutError) else error
+            self._log.warning("Links cannot be followed %s. %s", self._remote.place, why)
+            return None
+
+    def close(self, grace: float = _TIME_TO_CLEAN_UP) -> None:
+        try:
+            super().close(grace)
+        finally:
+            if self._beside:
+                self._beside.close()
+
+
 class _Shell(StdioTransport):
     """A script running on the remote side."""
 
     def __init__(
-        self, remote: ShellRemote, script: bytes, cwd: str, missing: str, max_message_size: int
+        self, remote: ShellRemote, carrier: _Carrier, limit: int, cwd: str = "", missing: str = ""
     ) -> None:
         self._remote, self._cwd, self._missing = remote, cwd, missing
-        self.carrier = _Carrier(remote)
-        super().__init__(self.carrier, max_message_size=max_message_size)
-        self.send(script)
+        super().__init__(carrier, max_message_size=limit)
 
     def _loss(self) -> IFlowError:
         loss, place = super()._loss(), self._remote.place
@@ -55,7 +91,7 @@ class _Shell(StdioTransport):
         if NO_PROGRAM in stderr:
             return AgentNotFoundError(self._missing, exit_status=status, stderr=stderr)
         if NO_FOLDER in stderr:
-            message = f"The folder {self._cwd} cannot be entered {place}. cwd= is a path there."
+            message = _no_folder(self._remote, self._cwd)
         else:
             advice = self._remote.advice(stderr)
             message = " ".join(filter(None, (f"No connection to the agent {place}.", advice)))
@@ -63,44 +99,87 @@ class _Shell(StdioTransport):
         return AgentConnectionError(message, exit_status=status, stderr=stderr)
 
 
+class _Answerer:
+    """A remote shell that answers one question at a time."""
+
+    def __init__(self, remote: ShellRemote, command: list[str], limit: int) -> None:
+        self.cause: IFlowError | None = None
+        self._answer = b""
+        self._answered = Latch()
+        self._answered.set()
+        self._carrier = _Carrier(command)
+        self._shell = _Shell(remote, self._carrier, limit)
+        self._shell.send(ANSWERER)
+        self._shell.start(self._on_line, self._on_end)
+
+    def answer(self, question: str, deadline: Deadline) -> list[str] | None:
+        """The fields that a question prints, or `None` if it fails."""
+        line = remote_script.ask(question)
+        if not self._answered.is_set:  # a late answer would be taken for this one's
+            raise deadline.error("connect")
+        self._answered = Latch()
+        if not self.cause:
+            self._shell.send(line)
+            deadline.wait(self._answered.wait, "connect")
+        if self.cause:
+            raise self.cause
+        *fields, end = self._answer.decode(errors="surrogateescape").split("\0")
+        return fields if end == "." else None
+
+    def close(self) -> None:
+        self._carrier.close(0)
+        self._shell.close()
+
+    def _on_line(self, line: bytes) -> None:
+        text = line.decode(errors="replace")
+        if text.startswith(ANSWER_IS):  # a login script may print other lines
+            self._answer = bytes.fromhex(text.removeprefix(ANSWER_IS))
+            self._answered.set()
+
+    def _on_end(self, cause: IFlowError) -> None:
+        self.cause = cause
+        self._answered.set()
+
+
 def start_agent(remote: ShellRemote, profile: Profile, site: Site) -> tuple[Process, Transport]:
     options, unique = profile.options, os.urandom(12).hex()
-    scratch = f"/tmp/iflow_sync-{unique}"
+    name, mark = f"iflow_sync-{unique}", f"IFLOW_SYNC_REMOTE_{unique}"
+    scratch = f"/tmp/{name}"
     launch = profile.launch(evolve(site, scratch=scratch))
     launch = evolve(launch, env={**options.environment, **launch.env})
-    mark = f"IFLOW_SYNC_REMOTE_{unique}"
-    script = agent_script(launch, options.cwd, scratch, mark, inherit_env=options.inherit_env)
+    script = remote_script.agent_script(
+        launch, options.cwd, scratch, mark, inherit_env=options.inherit_env
+    )
     missing = (
         f"{launch.command[0]} is not on PATH {remote.place}. If it is installed there, "
         f"set PATH in env=, since no login profile is read. {profile.install}"
     ).strip()
     options.log.info("Starting %s %s", launch.command[0], remote.place)
-    shell = _Shell(remote, script, options.cwd, missing, options.max_message_size)
-    return shell.carrier, shell
+    carrier = AgentCarrier(remote, name, scratch, options)
+    shell = _Shell(remote, carrier, options.max_message_size, options.cwd, missing)
+    shell.send(script)
+    return carrier, shell
 
 
 def resolve_folder(remote: ShellRemote, cwd: str, deadline: Deadline) -> str:
     """Ask the remote side for the absolute path of a folder."""
-    found: list[str] = []
-    causes: list[IFlowError] = []
-    ended = Latch()
+    with closing(_Answerer(remote, remote.command(LOADER), MEBIBYTE)) as shell:
+        if found := shell.answer(remote_script.folder_question(cwd), deadline):
+            return found[0]
+    raise AgentConnectionError(_no_folder(remote, cwd))
 
-    def on_line(line: bytes) -> None:
-        text = line.decode(errors="replace")
-        if text.startswith(FOLDER_IS):  # a login script may print other lines
-            found.append(text.removeprefix(FOLDER_IS))
 
-    def on_end(cause: IFlowError) -> None:
-        causes.append(cause)
-        ended.set()
+def survey(remote: ShellRemote, options: Options, questions: Iterable[str]) -> dict[str, str]:
+    steps = remote_script.environment_steps(options.environment, inherit_env=options.inherit_env)
+    deadline = Deadline(options.connect_timeout, "connect_timeout")
+    with closing(_Answerer(remote, remote.command(LOADER), options.max_message_size)) as shell:
+        fields = shell.answer("; ".join((*steps, *questions)), deadline)
+    if fields is None:
+        raise AgentConnectionError(
+            f"The agent's settings cannot be checked {remote.place}. Are od and tr on PATH there?"
+        )
+    return dict(zip(fields[::2], fields[1::2], strict=True))
 
-    shell = _Shell(remote, folder_script(cwd), cwd, "", MEBIBYTE)
-    try:
-        shell.start(on_line, on_end)
-        deadline.wait(ended.wait, "connect")
-    finally:
-        shell.carrier.close(0)
-        shell.close()
-    if not found:
-        raise causes[0]
-    return found[-1]
+
+def _no_folder(remote: ShellRemote, cwd: str) -> str:
+    return f"The folder {cwd} cannot be entered {remote.place}. cwd= is a path there."

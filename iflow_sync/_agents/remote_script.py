@@ -3,6 +3,8 @@
 The command line there is always `LOADER`. It reads the real script as the first line of stdin, so
 keys, prompts and paths appear in no process list and pass through no login shell. `read` takes
 one byte at a time, which leaves the rest of stdin to the agent.
+
+A *question* is a script that prints fields, each ended by NUL, for a shell that runs `ANSWERER`.
 """
 
 from __future__ import annotations
@@ -10,13 +12,14 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
+from collections.abc import Iterable, Mapping
 
 from .profile import Launch
 
 LOADER = 'IFS= read -r _script && eval "$_script"'
 NO_PROGRAM = "iflow_sync: no such program"
 NO_FOLDER = "iflow_sync: no such folder"
-FOLDER_IS = "iflow_sync: the folder is "
+ANSWER_IS = "iflow_sync: the answer is "
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -69,13 +72,83 @@ for _name in $(env | sed -n 's/^\\([A-Za-z][A-Za-z0-9_]*\\)=.*/\\1/p'); do
     case $_name in PATH|HOME) ;; *) command unset $_name 2>/dev/null;; esac;
 done
 """
+# Neither `realpath` nor `readlink -f` takes a missing path on every system. A link in /proc differs
+# by process, and `[ -L ]` is blind in a path that is longer than the system's limit.
+_REAL_PATH = r"""
+LC_ALL=C;
+_real() {
+    _done= _rest=$1/ _links=0;
+    while [ -n "$_rest" ]; do
+        _part=${_rest%%/*}; _rest=${_rest#*/};
+        case $_part in ''|.) continue;; ..) _done=${_done%/*}; continue;; esac;
+        _next=$_done/$_part;
+        [ ${#_next} -lt 1024 ] || exit;
+        [ -L "$_next" ] || { _done=$_next; continue; };
+        case $_next in /proc/*) exit 1;; esac;
+        [ $((_links += 1)) -le 40 ] && _target=$(readlink -n "$_next" && echo /) || exit;
+        case $_target in /*) _done=;; esac;
+        _rest=$_target$_rest;
+    done;
+    printf '%s\0' "$_done/";
+}
+"""
+_SHOW_FILES = r"""
+_show() {
+    for _file; do
+        [ -f "$_file" ] && [ -r "$_file" ] || continue;
+        printf '%s\0' "$_file"; tr -d '\000' <"$_file" || exit; printf '\0';
+    done;
+}
+"""
+_DEFINE_NEWLINE = "_newline=$(printf '\\nx'); _newline=${_newline%x}"
+ANSWERER = f'{_DEFINE_NEWLINE}; while IFS= read -r _line; do eval "$_line"; done'.encode()
 
 
-def folder_script(cwd: str) -> bytes:
-    """Prints the absolute path of a folder."""
+def ask(question: str) -> bytes:
+    """The answer is one line of hex. It ends in a full stop if the question succeeded."""
+    return (
+        f"printf '\\n%s' {_quote(ANSWER_IS)}; "
+        f"( {question} && printf . ) </dev/null | od -An -v -tx1 | tr -d ' \\n'; echo"
+    ).encode()
+
+
+def folder_question(cwd: str) -> str:
+    """The absolute path of a folder."""
     below_home = cwd == "~" or cwd.startswith("~/")
     path = f'"$HOME"{_quote(cwd[1:])}' if below_home else _quote(f"./{cwd}")
-    return _one_line(_enter(path), f'printf "\\n%s%s\\n" {_quote(FOLDER_IS)} "$(pwd -P)"')
+    return f"cd -P -- {path} && printf '%s\\0' \"$PWD\""
+
+
+def real_paths_question(paths: Iterable[str], scratch: str) -> str:
+    """Each path with its links followed. `scratch` proves that this is the agent's machine."""
+    calls = (f"_real {_quote(path)}" for path in paths)
+    return f"{_flatten(_REAL_PATH)}; " + " && ".join((f"[ -d {_quote(scratch)} ]", *calls))
+
+
+def program_question(name: str) -> str:
+    """A program's name and path, if it is on PATH."""
+    return f"if _path=$(command -v {name}); then printf '%s\\0' {name} \"$_path\"; fi"
+
+
+def files_question(folder: str, patterns: Iterable[str]) -> str:
+    """The path and text of each file that matches. `folder` is in the shell's own words."""
+    hidden_too = {form for glob in patterns for form in (glob, glob.replace("/*", "/.*"))}
+    words = " ".join(f'"{folder}"/{glob}' for glob in sorted(hidden_too))
+    return f"{_flatten(_SHOW_FILES)}; _show {words}"
+
+
+def project_files_question(cwd: str, patterns: Iterable[str]) -> str:
+    """The same for `cwd` and every folder above it but the home, with and without links."""
+    return (
+        f'for _folder in {_quote(cwd)} "$(cd -- {_quote(cwd)} && pwd -P)"; do while :; do '
+        f'[ "${{_folder:-/}}" = "$HOME" ] || {{ {files_question("$_folder", patterns)}; }}; '
+        '[ -n "$_folder" ] || break; _folder=${_folder%/*}; done; done'
+    )
+
+
+def environment_steps(env: Mapping[str, str | None], *, inherit_env: bool) -> list[str]:
+    clearing = [] if inherit_env else [_flatten(_CLEAR_ENVIRONMENT)]
+    return [*clearing, *(_set(name, value) for name, value in env.items())]
 
 
 def agent_script(launch: Launch, cwd: str, scratch: str, mark: str, *, inherit_env: bool) -> bytes:
@@ -87,8 +160,7 @@ def agent_script(launch: Launch, cwd: str, scratch: str, mark: str, *, inherit_e
         files.append(f"printf %s {_quote(text)} >{_quote(path)}")
     program = _quote(launch.command[0])
     steps = [
-        *([] if inherit_env else [_flatten(_CLEAR_ENVIRONMENT)]),
-        *(_set(name, value) for name, value in {**launch.env, mark: "1"}.items()),
+        *environment_steps({**launch.env, mark: "1"}, inherit_env=inherit_env),
         *(_enter(_quote(folder)) for folder in (cwd, launch.cwd) if folder),
         f"command -v -- {program} >/dev/null || {_fail(NO_PROGRAM, 127)}",
         f"exec {' '.join(map(_quote, launch.command))}",
@@ -126,5 +198,4 @@ def _flatten(script: str) -> str:
 
 
 def _one_line(*commands: str) -> bytes:
-    define_newline = "_newline=$(printf '\\nx'); _newline=${_newline%x}"
-    return "; ".join((define_newline, *commands)).encode()
+    return "; ".join((_DEFINE_NEWLINE, *commands)).encode()
