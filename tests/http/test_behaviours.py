@@ -45,6 +45,12 @@ SERVERS = {"acp": AcpServer, "recursive": RecursiveServer, "chat": ChatServer, "
 over_http = pytest.mark.parametrize("protocol", ["recursive", "chat", "agui"])
 
 
+def ask(prompt, files=(), **options):
+    """Like `query`, which refuses a server that has only one conversation."""
+    with Client(**options) as client:
+        return client.chat(prompt, files=files)
+
+
 @pytest.fixture(params=SERVERS)
 def protocol(request):
     return request.param
@@ -61,7 +67,7 @@ def own_threads():
 
 def test_text_comes_whole(serve):
     pieces = ["Héllo ", "\u2028 世界\n\n", "data: 🎉"]
-    assert query("Hi", **serve(pieces).options) == "".join(pieces)
+    assert ask("Hi", **serve(pieces).options) == "".join(pieces)
 
 
 def test_messages_end_with_the_finish(serve):
@@ -96,7 +102,7 @@ def test_a_tool_call_is_told_once_and_in_its_place(serve):
 def test_a_text_file_is_attached(serve, tmp_path):
     (tmp_path / "notes.txt").write_text("the notes")
     agent = serve("Read.")
-    query("See", files=tmp_path / "notes.txt", **agent.options)
+    ask("See", files=tmp_path / "notes.txt", **agent.options)
     assert "the notes" in str(getattr(agent, "received", agent.prompts))
 
 
@@ -114,7 +120,7 @@ def test_abort_returns_the_turn_and_keeps_the_conversation(serve):
 @pytest.mark.parametrize(("option", "phase"), [("timeout", "turn"), ("idle_timeout", "idle")])
 def test_a_deadline_names_its_phase(serve, option, phase):
     with pytest.raises(AgentTimeoutError, match=option) as caught:
-        query("Work", **serve(Hang()).options, **{option: 0.3})
+        ask("Work", **serve(Hang()).options, **{option: 0.3})
     assert caught.value.phase == phase
 
 
@@ -181,7 +187,7 @@ def test_an_empty_prompt_is_not_sent(serve):
 
 def test_an_oversized_message_names_the_limit(serve):
     with pytest.raises(ProtocolError, match="max_message_size"):
-        query("Hi", **serve("x" * 200_000).options, max_message_size=100_000)
+        ask("Hi", **serve("x" * 200_000).options, max_message_size=100_000)
 
 
 @pytest.mark.parametrize("ending", ["close", "collect"])
