@@ -44,10 +44,13 @@ class Chat(HttpBackend):
         self._is_known = options.session_id is not None  # to the server
         self._exchange: _Exchange | None = None
         self._is_discarded = False
+        self._is_held = False  # whether the server counts this client among those that are open
 
     def credentials(self, url: str) -> dict[str, str]:
-        is_local = is_loopback(urlsplit(url).hostname or "")
-        return bearer(self.options.api_key or (os.getenv("IFLOW_SYNC_TOKEN") if is_local else None))
+        key = self.options.api_key
+        if key is None and is_loopback(urlsplit(url).hostname or ""):
+            key = os.getenv("IFLOW_SYNC_TOKEN")
+        return bearer(key)
 
     def fetch(self, http: Http, method: str, path: str, body: Any = None) -> Any:
         with _named_errors():
@@ -58,6 +61,7 @@ class Chat(HttpBackend):
         self._is_extended = isinstance(status, dict) and status.get("extended") is True
 
     def open(self, deadline: Deadline) -> None:
+        self.is_private = self._is_extended
         if not self._is_extended:
             if self.session_id is not None:
                 self.unsupported("session_id= on a server that has only one conversation")
@@ -67,7 +71,8 @@ class Chat(HttpBackend):
             self.session_id = os.urandom(16).hex()
         else:
             with self.reading():
-                history = self.call(deadline, "GET", _history_path(self.session_id))
+                history = self.call(deadline, "GET", _history_path(self.session_id) + "&hold=true")
+                self._is_held = True
                 self.records += chat_events.records(history)
 
     @property
@@ -82,7 +87,7 @@ class Chat(HttpBackend):
                 return StopReason.CANCELLED, None
             body = self._body(prompt)
             with _named_errors(), http.open("POST", "/chat", body, stream=True) as answer:
-                self._is_known = True
+                self._is_known, self._is_held = True, self._is_extended
                 return exchange.read(answer)
         finally:
             self._exchange = None
@@ -120,10 +125,15 @@ class Chat(HttpBackend):
         if self._exchange is not None:
             self.await_run(_CLOSE_GRACE)  # for the abort to go out
         self.hang_up()
+        is_held, self._is_held = self._is_held, False
+        deadline = Deadline(_CLOSE_GRACE, "connect_timeout")
         try:
-            if self._is_discarded and self._is_known and self.session_id:
-                with suppress(IFlowError):  # it expires by itself
-                    self.delete_session(self.session_id, Deadline(_CLOSE_GRACE, "connect_timeout"))
+            # It expires by itself. An interpreter that is exiting may refuse to start a thread.
+            with suppress(IFlowError, RuntimeError):
+                if is_held and self._is_discarded and self.session_id:
+                    self.delete_session(self.session_id, deadline)
+                elif is_held:
+                    self.call(deadline, "POST", "/release", self.address)
         finally:
             super().close()
 
@@ -172,6 +182,8 @@ class _Exchange:
         if "on_frame" in turn.options.callbacks:
             show_frame(turn, {"event": name, "data": fields}, len(data))
         if name == "error":
+            if isinstance(fields, dict) and fields.get("stop_reason") == StopReason.END_TURN:
+                return self._finish(fields)  # an empty turn, which this end can tell for itself
             with suppress(*MALFORMED):
                 turn.count(chat_events.usage(fields))
             raise chat_events.error(fields)
@@ -200,10 +212,10 @@ class _Exchange:
             turn.denied += [request for request in denied if request.id not in own]
         return reason, done.get("finish_reason")
 
-    def _ask(self, request: PermissionRequest) -> None:
+    def _ask(self, request_id: str, request: PermissionRequest) -> None:
         def respond(allowed: bool) -> None:
             if not self._turn.stopping:  # the abort denies it
-                self._http.spawn(functools.partial(self._post_answer, request.id, allowed))
+                self._http.spawn(functools.partial(self._post_answer, request_id, allowed))
 
         ask_permission(self._turn, request, respond, self._chat.verdict(request))
 

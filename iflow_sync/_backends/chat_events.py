@@ -6,6 +6,7 @@ the turn failed. A client gives what it receives to a `Decoder`.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -76,7 +77,7 @@ def _encode(message: Message) -> Event | None:
         case ToolResultMessage():
             return "tool_result", _result(message)
         case PermissionRequest():
-            return "permission_request", request_data(message)
+            return "permission_request", {"id": new_request_id(), **request_data(message)}
         case PlanMessage():
             return "plan", {"entries": list(map(plain, message.entries))}
         case UserMessage():
@@ -109,8 +110,11 @@ def answer_body(reply: Reply) -> Json:
 
 def error_body(error: IFlowError) -> Json:
     """The data of an `error` event, and the body of a refusal."""
-    usage = error.reply.usage if error.reply is not None else None
-    return _known(
+    reply = error.reply
+    usage = reply.usage if reply is not None else None
+    is_finished = isinstance(error, _errors.IncompleteReplyError)
+    ending = done(reply)[1] if reply is not None and is_finished else {}
+    return ending | _known(
         message=str(error),
         error=type(error).__name__,
         code=error.code,
@@ -149,9 +153,14 @@ def _block(part: str | Diff | Json) -> Json:
     return {"type": "text", "text": part} if isinstance(part, str) else part
 
 
+def new_request_id() -> str:
+    """Models reuse call ids, so an answer that named one could allow a later call."""
+    return os.urandom(16).hex()
+
+
 def request_data(request: PermissionRequest) -> Json:
     return {
-        "id": request.id,
+        "call_id": request.id,
         "name": request.tool_name,
         "kind": request.kind,
         "title": request.title,
@@ -167,7 +176,7 @@ def request_data(request: PermissionRequest) -> Json:
 class Decoder:
     """Puts a turn's events into its record. `done` and `error` are the caller's to act on."""
 
-    def __init__(self, record: Record, ask: Callable[[PermissionRequest], object]) -> None:
+    def __init__(self, record: Record, ask: Callable[[str, PermissionRequest], object]) -> None:
         self._record, self._ask = record, ask
         self._unnamed: list[str] = []  # the ids made here for open calls that came with none
         self.is_parted = False
@@ -178,7 +187,7 @@ class Decoder:
         if name == "text" and agent is None:
             self._say(_typed(str, data["content"]), size)
         elif name == "permission_request":
-            self._ask(permission_request(data, agent))
+            self._ask(str(data["id"]), permission_request(data, agent))
         elif name in ("tool_use", "tool_result"):
             self._take_tool(name, data, agent, size)
         else:
@@ -230,7 +239,8 @@ def without_gap(before: str, text: str) -> str:
 
 def permission_request(data: Json, agent: AgentInfo | None = None) -> PermissionRequest:
     name, paths = _typed(str, data["name"]), tuple(map(str, data.get("paths") or ()))
-    asked = str(data["id"]), name, _kind(data), str(data.get("title") or name), _input(data)
+    call_id = str(data.get("call_id") or data["id"])
+    asked = call_id, name, _kind(data), str(data.get("title") or name), _input(data)
     diffs = tuple(map(_diff, data.get("diffs") or ()))
     return PermissionRequest(*asked, paths, diffs, agent_info=agent)
 
@@ -287,7 +297,7 @@ def records(body: Any) -> list[Record]:
         is_prompt = message["role"] == "user" and bool(texts)
         if is_prompt or decoder is None:
             found.append(Record(Prompt("\n\n".join(texts)) if is_prompt else None))
-            decoder = Decoder(found[-1], lambda _: None)
+            decoder = Decoder(found[-1], lambda *_: None)
         for block in blocks:
             if block["type"] == "text" and not is_prompt:
                 decoder.take("text", {"content": block["text"]})

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from .._describe import one_line, visible
+from .._describe import one_line, visible, without_controls
 
 # Colours are translucent or inherited, so that they suit any theme, light or dark.
 _STYLE = """
@@ -36,6 +36,7 @@ div.iflow.iflow tr th,div.iflow.iflow tr td{text-align:left;max-width:none}
 .iflow-error{background:#f8514926;padding:.5em .7em;margin:.5em 0;border-radius:4px}
 """.replace("\n", "")
 _TEX = re.compile(r"[$\\]")
+_REORDERING = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
 _LONGEST_LABEL = 200
 
 
@@ -68,6 +69,12 @@ def note(words: str) -> str:
 def verbatim(line: str) -> str:
     """A line for `pre`, which typesetters skip."""
     return escape(visible(line))
+
+
+def code(source: str) -> str:
+    """A block to be copied, so only what controls or reorders text is spelled out."""
+    source = _REORDERING.sub(lambda match: visible(match[0]), without_controls(source))
+    return f"<pre>{escape(source)}</pre>"
 
 
 def pre(lines: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from .._messages import PermissionRequest
 from .._reply import Reply
 from .._run import Run
 from ._display import INTERVAL, LiveDisplay, running_shell, watching
-from ._person import approve
+from ._person import settle
 from ._views import can_render
 
 _STOPPED = "Stopped. The conversation is kept."
@@ -47,7 +47,7 @@ def _follow(run: Run, display: LiveDisplay | None) -> None:
             display.add(messages)
         for message in messages:
             if isinstance(message, PermissionRequest):  # permission_mode="manual"
-                message.allow() if approve(message) else message.deny()
+                settle(message)
 
 
 def _outcome(run: Run) -> Reply:

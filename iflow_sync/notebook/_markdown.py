@@ -38,7 +38,7 @@ def _text(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> 
 
 def _code(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> str:
     # The stock rule makes a class of the fence's language, and front ends act on some classes.
-    return _html.pre(tokens[index].content.removesuffix("\n").split("\n"))
+    return _html.code(tokens[index].content.removesuffix("\n"))
 
 
 def _link(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> str:
@@ -60,4 +60,4 @@ def render(markdown: str) -> str:
     try:
         return str(_parser.render(markdown))
     except _TooIntricate:
-        return _html.pre(markdown.split("\n"))
+        return _html.code(markdown)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .._asking import (
     chosen,
     consent,
@@ -22,11 +24,22 @@ from ._views import View
 
 def approve(request: PermissionRequest) -> bool:
     """For `on_permission_request=`: show the whole request, and ask yes or no in the cell."""
+    return _decide(request, lambda allowed: True)
+
+
+def settle(request: PermissionRequest) -> None:
+    """Ask about a request of `manual` mode, which may time out meanwhile, and answer it."""
+    _decide(request, lambda allowed: request.allow() if allowed else request.deny())
+
+
+def _decide(request: PermissionRequest, deliver: Callable[[bool], bool]) -> bool:
     differ = Differ()
     diffs = [list(diff_lines(diff, differ)) for diff in request.diffs]
     _present(request_heading(request), list(request_details(request, bool(diffs))), diffs)
     allowed = consent(request, _read)
-    if allowed is None:
+    if not deliver(bool(allowed)):
+        _remark("Not allowed: the request had timed out, or its turn had stopped.")
+    elif allowed is None:
         _remark(
             "Denied, since this front end takes no input. "
             f"To allow it, pass auto_approve=[{one_line(request.tool_name)!r}]."

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .. import _json
-from .._backends.chat_events import plain, request_data, without_gap
+from .._backends.chat_events import new_request_id, plain, request_data, without_gap
 from .._enums import StopReason, ToolCallStatus
 from .._json import Json
 from .._messages import (
@@ -113,14 +113,14 @@ class AGUIEncoder:
             raise ValueError("No permission request is open, so there is nothing to ask.")
         interrupts = [
             {
-                "id": call_id,
+                "id": interrupt_id,
                 "reason": "tool_call",
                 "message": request.title or request.tool_name,
-                "toolCallId": call_id,
+                "toolCallId": self._call_id(request.id),
                 "responseSchema": _APPROVAL,
                 "metadata": request_data(request),
             }
-            for call_id, request in self.requests.items()
+            for interrupt_id, request in self.requests.items()
         ]
         outcome = {"type": "interrupt", "interrupts": interrupts}
         return self._end("RUN_FINISHED", is_pause=True, **self._ids, outcome=outcome)
@@ -139,6 +139,9 @@ class AGUIEncoder:
 
     def _new_id(self) -> str:
         return f"{self._prefix}.{next(self._numbers)}"
+
+    def _call_id(self, agents_own: str) -> str:
+        return f"{self._prefix}-{agents_own}"
 
     def _emit(self, kind: str, owner: str | None = None, **fields: Any) -> None:
         self._frames.append(_frame(kind, **fields, **_owned(owner)))
@@ -160,7 +163,8 @@ class AGUIEncoder:
             case ToolCallMessage():
                 self._call(message)
             case PermissionRequest():
-                self.requests[self._call(message)] = message
+                self._call(message)
+                self.requests[new_request_id()] = message
             case ToolResultMessage():
                 self._result(message)
             case PlanMessage(agent_info=None):
@@ -206,7 +210,7 @@ class AGUIEncoder:
 
     def _call(self, call: ToolCallMessage | ToolResultMessage | PermissionRequest) -> str:
         """Announce a call unless that is done, and return its id in the thread."""
-        call_id, arguments = f"{self._prefix}-{call.id}", _json.dumps(call.input).decode()
+        call_id, arguments = self._call_id(call.id), _json.dumps(call.input).decode()
         if function := self._functions.get(call_id):
             if call.input:  # which some agents tell late, and the snapshot then has
                 function["arguments"] = arguments
@@ -227,7 +231,9 @@ class AGUIEncoder:
 
     def _result(self, result: ToolResultMessage) -> None:
         call_id, owner = self._call(result), self._owner(result.agent_info)
-        self.requests.pop(call_id, None)
+        self.requests = {
+            key: asked for key, asked in self.requests.items() if asked.id != result.id
+        }
         parts = (str(part) for part in result.content if not isinstance(part, dict))
         fields = {
             "role": "tool",

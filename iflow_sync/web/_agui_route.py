@@ -15,7 +15,11 @@ from ._refusals import Refused
 from ._requests import checked_id, checked_prompt
 from ._stream import SSE_HEADERS, EventStream
 
-_NOT_WAITING = "The thread is not waiting at an interrupt. It may have expired: send a new message."
+_NOT_WAITING = (
+    "The thread is not waiting at an interrupt. One that nobody answers in time cancels its turn. "
+    "Send a new message."
+)
+_INSTRUCTING = ("system", "developer")
 
 
 def run(host: Host, request: Request, body: Json) -> Response:
@@ -57,14 +61,21 @@ def _begin(host: Host, hosted: Hosted, given: RunInput, body: Json) -> EventStre
     theirs = dict.fromkeys((_identity(m) for m in earlier if m["role"] == "user"), True)
     # A client may drop a prompt that got no answer. Any other difference is an edit or a retry.
     answered = {prompt for prompt, is_answered in hosted.prompts.items() if is_answered}
-    is_same = answered <= theirs.keys() <= hosted.prompts.keys()
+    instructions = [_identity(m) for m in earlier if m["role"] in _INSTRUCTING]
+    is_same = (
+        answered <= theirs.keys() <= hosted.prompts.keys()
+        and all(prompt == identity for prompt in hosted.prompts if prompt[0] == last["id"])
+        and set(hosted.instructions) <= set(instructions)
+    )
     if hosted.turn and (hosted.is_lost or not is_same):
         host.restart(hosted)
     if hosted.turn is None:
         hosted.prompts = theirs
-    prompt = _prompt(earlier if hosted.turn is None else [], given.context, text_of(last))
+    known = set(hosted.instructions)
+    untold = [message[1] for message in instructions if message not in known]
+    prompt = _prompt(earlier if hosted.turn is None else [], untold, given.context, text_of(last))
     turn = hosted.send(prompt, host.asks_callers)
-    hosted.prompts[identity] = False
+    hosted.prompts[identity], hosted.instructions = False, instructions
 
     def release() -> None:
         hosted.prompts[identity] = turn.is_answered
@@ -88,17 +99,19 @@ def _identity(message: Json) -> tuple[str, str]:
     return message["id"], _text(message)
 
 
-def _prompt(earlier: list[Json], context: list[Json], text: str) -> str:
+def _prompt(earlier: list[Json], instructions: list[str], context: list[Json], text: str) -> str:
     parts = []
     if told := "\n\n".join(line for message in earlier for line in _lines(message)):
         parts.append(f"Our conversation so far, as a record only:\n<history>\n{told}\n</history>")
+    if told := "\n\n".join(instructions):
+        parts.append(f"The application's instructions:\n<instructions>\n{told}\n</instructions>")
     if told := "\n".join(f"{item['description']}: {item['value']}" for item in context):
         parts.append(f"From the application:\n<context>\n{told}\n</context>")
     return "\n\n".join([*parts, text])
 
 
 def _lines(message: Json) -> Iterator[str]:
-    if message["role"] not in ("reasoning", "activity") and (text := _text(message)):
+    if message["role"] not in ("reasoning", "activity", *_INSTRUCTING) and (text := _text(message)):
         yield f"{message['role']}: {text}"
     for call in message.get("toolCalls") or ():
         function = call["function"]

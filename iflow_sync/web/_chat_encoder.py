@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._backends.chat_events import HEARTBEAT, done, encode, error_body, frame, text_frame
-from .._messages import AssistantMessage, ErrorMessage, Message
+from .._messages import AssistantMessage, ErrorMessage, Message, PermissionRequest
 from .._reply import Reply
 from ._public_errors import public
 
 
 class ChatEncoder:
+    def __init__(self) -> None:
+        self.requests: dict[str, PermissionRequest] = {}
+        """The permission requests that were sent, by the id that answers each."""
+
     def start(self) -> bytes:
         return HEARTBEAT  # servers hold the headers back until the first bytes
 
@@ -20,6 +24,8 @@ class ChatEncoder:
             if type(message) is AssistantMessage and not (message.thought or message.agent_info):
                 frames.append(text_frame(message.text))
             elif type(message) is not ErrorMessage and (event := encode(message)):
+                if type(message) is PermissionRequest:
+                    self.requests[event[1]["id"]] = message
                 frames.append(frame(*event))
         return b"".join(frames)
 

@@ -6,9 +6,10 @@ from werkzeug.wrappers import Request, Response
 
 from .._backends.chat_events import answer_body, history_body
 from .._enums import Status
+from .._errors import AgentError, SessionNotFoundError, UnsupportedOptionError
 from .._json import Json
 from ._chat_encoder import ChatEncoder
-from ._hosting import HEARTBEAT, Host, Key
+from ._hosting import HEARTBEAT, Host, Hosted, Key
 from ._public_errors import public
 from ._refusals import Refused, json_response
 from ._requests import checked_id, checked_model, checked_prompt, fields
@@ -18,6 +19,8 @@ _CHAT_FIELDS = {
     **dict.fromkeys(("message", "model", "conversation"), str),
     **dict.fromkeys(("stream", "create", "can_answer"), bool),
 }
+_INVALID_PARAMS = -32602
+_LOST = "The shared conversation was lost with its agent. Send again to start a new one."
 
 
 def chat(host: Host, request: Request, body: Json) -> Response:
@@ -26,20 +29,37 @@ def chat(host: Host, request: Request, body: Json) -> Response:
     is_streamed = body.get("stream", False)
     can_answer = is_streamed and host.asks_callers and body.get("can_answer", False)
     with host.claim(_key(request, body), body.get("create", False), model) as hosted:
-        if model not in (None, hosted.model or hosted.client._options.model):
-            hosted.client.set_model(body["model"])
-            hosted.model = model
+        if hosted.is_lost and hosted.key.id is None:
+            host.forget(hosted)
+            raise Refused(410, SessionNotFoundError(_LOST))
+        if model is not None:
+            _choose_model(host, hosted, model)
         turn = hosted.send(prompt, can_answer)
         if is_streamed:
             stream = EventStream(turn, ChatEncoder(), HEARTBEAT, lambda: host.release(hosted))
+            hosted.stream = stream
             return Response(stream, headers=SSE_HEADERS, direct_passthrough=True)
         is_gone = request.environ.get("waitress.client_disconnected", bool)
         for _ in turn.batches(HEARTBEAT):
             if is_gone():
                 turn.end()
-        reply = turn.run.wait()
+        reply = turn.reply()
     host.release(hosted)
     return json_response(answer_body(reply))
+
+
+def _choose_model(host: Host, hosted: Hosted, model: str) -> None:
+    try:
+        hosted.client.connect()  # a new conversation opens with its model
+        if model != (hosted.model or hosted.client._options.model):
+            hosted.client.set_model(model)
+            hosted.model = model
+    except AgentError as error:
+        if error.code != _INVALID_PARAMS and "model" not in str(error).lower():
+            raise
+        host.log.warning("A caller's model was refused: %s", error)
+        advice = f"The agent refused the model {model!r}. Name another, or leave model out."
+        raise Refused(400, UnsupportedOptionError(advice)) from None
 
 
 def status(host: Host, request: Request, body: Json) -> Response:
@@ -62,14 +82,19 @@ def abort(host: Host, request: Request, body: Json) -> Response:
 def permission(host: Host, request: Request, body: Json) -> Response:
     body = fields(body, "id", "allow", conversation=str, id=str, allow=bool)
     hosted = host.find(_key(request, body))
-    if not (hosted and (turn := hosted.turn) and turn.answer(body["id"], body["allow"])):
+    if not (hosted and (stream := hosted.stream) and stream.answer(body["id"], body["allow"])):
         raise Refused(409, "No such permission request is open. It may be settled already.")
     return json_response({})
 
 
 def history(host: Host, request: Request, body: Json) -> Response:
-    hosted = host.find(_key(request, body))
+    hosted = host.hold(_key(request, body), int(request.args.get("hold") == "true"))
     return json_response(history_body(hosted.client.history() if hosted else ()))
+
+
+def release(host: Host, request: Request, body: Json) -> Response:
+    host.hold(_key(request, fields(body, conversation=str)), -1)
+    return json_response({})
 
 
 def forget(host: Host, request: Request, body: Json) -> Response:

@@ -13,6 +13,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
+from .._client import split
 from .._errors import IFlowError
 from .._keywords import Keywords, lists_options
 from .._secrets import Secrets
@@ -31,6 +32,7 @@ _ROUTES = {
     ("GET", "/status"): _chat_routes.status,
     ("POST", "/abort"): _chat_routes.abort,
     ("POST", "/permission"): _chat_routes.permission,
+    ("POST", "/release"): _chat_routes.release,
     ("GET", "/history"): _chat_routes.history,
     ("DELETE", "/history"): _chat_routes.forget,
     ("POST", "/agui"): _agui_route.run,
@@ -76,7 +78,8 @@ class Gateway:
         self.token = _token(token)
         self.max_conversations, self.max_body_size = max_conversations, max_body_size
         self._secrets = Secrets(self.token)
-        self._host = Host(max_conversations, expire_after, ask_callers, _without_token(options))
+        options = _without_token(options, self.token)
+        self._host = Host(max_conversations, expire_after, ask_callers, options)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         try:
@@ -143,8 +146,10 @@ def _token(given: str | Literal[False] | None) -> str | None:
     return given
 
 
-def _without_token(options: Keywords) -> Keywords:
+def _without_token(options: Keywords, token: str | None) -> Keywords:
     """An agent that inherited the token could answer its own permission requests."""
+    if token == os.environ.get(TOKEN_VARIABLE) and split(options)[0].protocol == "chat":
+        return {**options, "api_key": options.get("api_key") or ""}
     url = options.get("url") or (not options.get("agent") and os.environ.get("IFLOW_SYNC_URL"))
     is_started_here = options.get("auto_start_process")
     if is_started_here is None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .. import _fork
 from .._client import Client, split
 from .._deadline import later
+from .._enums import Status
 from .._errors import RateLimitError, SessionNotFoundError
 from .._keywords import Keywords
 from .._pool import Pool
@@ -39,6 +40,10 @@ class Hosted:
         self.stream: EventStream | None = None
         self.prompts: dict[tuple[str, str], bool] = {}
         """By id and text, an AG-UI thread's user messages, and whether each was answered."""
+        self.instructions: list[tuple[str, str]] = []
+        """Likewise, the system messages that the agent was given."""
+        self.holders = 0
+        """How many of the chat API's callers have it open."""
         self.is_busy = self.is_awaited = self.is_aborted = False
         self.expiry: threading.Timer | None = None
 
@@ -62,6 +67,19 @@ class Hosted:
     @property
     def is_interrupted(self) -> bool:
         return self.stream is not None and self.stream.is_interrupted
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nobody is using it, or can. The shared one stays, to tell of its loss."""
+        if self.key.protocol == "agui":
+            return self.is_lost
+        return self.key.id is not None and (self.is_lost or not self.holders)
+
+    @property
+    def is_rebuildable(self) -> bool:
+        """An AG-UI client never says goodbye, and sends its history again with each run."""
+        is_asking = self.is_interrupted and self.client.status == Status.WAITING_FOR_PERMISSION
+        return self.key.protocol == "agui" and not is_asking
 
 
 class Host:
@@ -101,18 +119,19 @@ class Host:
             if self._is_closed:
                 raise Refused(503, "The gateway is shutting down.")
             hosted = self._hosted.get(key) if create else self.find(key)
-            if is_new := hosted is None or (hosted.is_lost and key.id is None):
-                leaving = hosted or self._spare()
+            leaving = None
+            if hosted is None:
+                leaving = self._spare()
                 hosted = Hosted(key, self._client(model))
                 if leaving:
                     self._remove(leaving)
                 self._hosted[key] = hosted
-            assert hosted is not None
+            hosted.holders = max(hosted.holders, 1)
             hosted.is_busy, hosted.is_aborted = True, False
             if hosted.expiry:
                 hosted.expiry.cancel()
         try:
-            if is_new and leaving:
+            if leaving:
                 leaving.client.close()
             yield hosted
         except BaseException:
@@ -130,11 +149,18 @@ class Host:
                 hosted.expiry = later(self._lifetime, lambda: self._expire(hosted))
             self._changed.notify_all()
 
+    def hold(self, key: Key, change: int) -> Hosted | None:
+        """Count the callers that open and close a conversation."""
+        with self._changed:
+            if hosted := self.find(key):
+                hosted.holders = max(hosted.holders + change, 0)
+            return hosted
+
     def restart(self, hosted: Hosted) -> None:
         """Give a claimed conversation a new, empty client."""
         hosted.client.close()
         hosted.client, hosted.turn, hosted.stream = self._client(None), None, None
-        hosted.prompts = {}
+        hosted.prompts, hosted.instructions = {}, []
 
     def forget(self, hosted: Hosted) -> None:
         with self._changed:
@@ -165,14 +191,12 @@ class Host:
             raise Refused(409, "The conversation is in a turn. Wait for its end, or abort it.")
 
     def _spare(self) -> Hosted | None:
-        """If there is no room, a conversation that loses nothing by leaving."""
+        """If there is no room, the conversation that loses least by leaving."""
         if len(self._hosted) < self._size:
             return None
-        for hosted in self._hosted.values():
-            # An AG-UI client never says goodbye, and sends its history again with each run.
-            is_rebuildable = hosted.key.protocol == "agui" and not hosted.is_interrupted
-            if not hosted.is_busy and (is_rebuildable or hosted.is_lost):
-                return hosted
+        idle = [hosted for hosted in self._hosted.values() if not hosted.is_busy]
+        if spare := [h for h in idle if h.is_over] or [h for h in idle if h.is_rebuildable]:
+            return spare[0]
         advice = f"All {self._size} conversations are in use. Try again later, or end one."
         raise Refused(503, RateLimitError(advice, retry_after=_RETRY_AFTER))
 

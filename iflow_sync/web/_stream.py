@@ -5,14 +5,17 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from .._backends.chat_events import HEARTBEAT
 from .._client import Client
+from .._enums import StopReason
 from .._errors import IFlowError
 from .._json import Json
 from .._messages import Message, PermissionRequest
-from .._run import Run
+from .._pool import Pool
+from .._reply import Reply
+from .._run import Run, whole
 from ._agui_encoder import AGUIEncoder
 from ._chat_encoder import ChatEncoder
 
@@ -25,22 +28,32 @@ SSE_HEADERS = {
 
 
 def sse(
-    run: Run,
+    source: Pool | Run,
+    prompt: str | None = None,
     *,
     protocol: Literal["chat", "agui"] = "chat",
     run_input: Json | None = None,
     heartbeat: float = 1.0,
     close_client: bool = False,
+    **options: Any,
 ) -> EventStream:
-    """A turn as server-sent events: `Response(sse(client.send(prompt)), headers=SSE_HEADERS)`.
+    """A turn as server-sent events: `Response(sse(pool, prompt), headers=SSE_HEADERS)`.
+
+    With a pool, the prompt runs in a new conversation with these `options`, whose slot is freed
+    however the turn ends. A conversation of your own gives the `Run` from `client.send()` instead,
+    and `close_client` closes that client once the turn is over.
 
     `run_input` is the body of an AG-UI request. A comment goes out after `heartbeat` seconds of
-    silence, which is how a server notices that the browser has gone. `close_client` closes the
-    run's client once the turn is over.
+    silence, which is how a server notices that the browser has gone.
     """
-    if not isinstance(run, Run):
-        raise TypeError(f"sse() takes the Run from client.send(), not {type(run).__name__}.")
-    turn = Served(run, close_client)
+    if isinstance(source, Pool) and prompt is not None:
+        turn = Served(_send_once(source.client(**options), prompt), close_client=True)
+    elif isinstance(source, Run) and prompt is None and not options:
+        turn = Served(source, close_client)
+    else:
+        raise TypeError(
+            "sse() takes a Pool with a prompt and options, or only the Run from client.send()."
+        )
     try:
         if not 0 < heartbeat <= threading.TIMEOUT_MAX:
             raise ValueError(f"heartbeat= is more than 0 seconds, not {heartbeat!r}.")
@@ -55,13 +68,21 @@ def sse(
     return EventStream(turn, encoder, heartbeat)
 
 
+def _send_once(client: Client, prompt: str) -> Run:
+    try:
+        client._need_own_conversation()
+        return client.send(prompt)
+    except BaseException:
+        client.close()
+        raise
+
+
 class Served:
     """A turn that responses read. It is cancelled by `end()`, or once they are all dropped."""
 
     def __init__(self, run: Run, close_client: bool = False, can_answer: bool = True) -> None:
         self.run = run
         self.client = cast(Client, run._client)
-        self.requests: dict[str, PermissionRequest] = {}
         self.is_answered = False
         """Whether it was read to its end, and is whole."""
         self._can_answer = can_answer
@@ -69,19 +90,19 @@ class Served:
 
     def batches(self, interval: float) -> Iterator[list[Message]]:
         for batch in self.run.batches(interval):
-            if PermissionRequest in map(type, batch):
-                asked = [message for message in batch if type(message) is PermissionRequest]
-                if self._can_answer:
-                    self.requests.update((request.id, request) for request in asked)
-                else:
-                    batch = [message for message in batch if type(message) is not PermissionRequest]
-                    for request in asked:
-                        request.deny()
+            if not self._can_answer and PermissionRequest in map(type, batch):
+                for message in batch:
+                    if type(message) is PermissionRequest:
+                        message.deny()
+                batch = [message for message in batch if type(message) is not PermissionRequest]
             yield batch
 
-    def answer(self, request_id: str, allow: bool) -> bool:
-        request = self.requests.pop(request_id, None)
-        return request is not None and (request.allow() if allow is True else request.deny())
+    def reply(self) -> Reply:
+        """Raises for a reply that is not whole, unless its stop reason tells a caller so."""
+        reply = self.run.wait()
+        self.is_answered = reply.ok
+        is_told = reply.stop_reason in set(StopReason) - {StopReason.END_TURN}
+        return reply if is_told else whole(reply)
 
 
 def _end(run: Run, client: Client | None) -> None:
@@ -100,12 +121,18 @@ class EventStream:
         heartbeat: float,
         on_end: Callable[[], object] | None = None,
     ) -> None:
-        self.is_interrupted = False
-        """Whether an AG-UI run has ended in an interrupt, and its turn waits for `resume()`."""
+        self._is_paused = False
         self._turn, self._encoder, self._heartbeat = turn, encoder, heartbeat
         self._on_end = on_end
         self._ending = threading.Lock()
         self._pieces: Iterator[tuple[bytes, bool]] = _pieces(turn, encoder, heartbeat)
+        if isinstance(encoder, AGUIEncoder):  # nobody is connected during an interrupt
+            turn.run._cursor.turn.on_unanswered = turn.end
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether an AG-UI run has ended in an interrupt, and its turn waits for `resume()`."""
+        return self._is_paused and self._turn.end.alive
 
     def __iter__(self) -> EventStream:
         return self
@@ -122,20 +149,21 @@ class EventStream:
 
     def answer(self, request_id: str, allow: bool) -> bool:
         """Answer a `permission_request` event, from any thread. False if none such is open."""
-        return self._turn.answer(request_id, allow)
+        request = self._encoder.requests.get(request_id)
+        return request is not None and (request.allow() if allow is True else request.deny())
 
     def resume(self, run_input: Json) -> EventStream:
         """Take the answers in an AG-UI request's `resume`, and return the body of its response."""
         if not (self.is_interrupted and isinstance(self._encoder, AGUIEncoder)):
-            raise ValueError("This stream did not end in an interrupt, or was resumed before.")
+            raise ValueError("This stream waits at no interrupt. It may be resumed or expired.")
         for request, allowed in self._encoder.resume(run_input):
-            self._turn.answer(request.id, allowed)
-        self.is_interrupted = False
+            request.allow() if allowed else request.deny()
+        self._is_paused = False
         return EventStream(self._turn, self._encoder, self._heartbeat, self._on_end)
 
     def _end(self, is_interrupted: bool) -> None:
         if self._ending.acquire(blocking=False):
-            self._pieces, self.is_interrupted = iter(()), is_interrupted
+            self._pieces, self._is_paused = iter(()), is_interrupted
             try:
                 if not is_interrupted:
                     self._turn.end()
@@ -157,8 +185,7 @@ def _pieces(
                 break
             yield piece or HEARTBEAT, False
         else:
-            reply = turn.run.wait()
-            turn.is_answered, last = reply.ok, encoder.finish(reply)
+            last = encoder.finish(turn.reply())
     except Exception as error:  # the status has gone out, so an event must tell of it
         log = turn.client._options.log
         log.error("A streamed turn failed: %s", error, exc_info=not isinstance(error, IFlowError))

@@ -9,6 +9,7 @@ from iflow_sync import (
     AgentTimeoutError,
     Client,
     IncompleteReplyError,
+    Pool,
     ProtocolError,
     RateLimitError,
     SessionNotFoundError,
@@ -26,6 +27,24 @@ from .servers import ChatServer, Server
 @pytest.fixture
 def serve(running):
     return lambda *turns: running(ChatServer(*turns))
+
+
+def chat(prompt, **options):
+    with Client(**options) as client:
+        return client.chat(prompt)
+
+
+def test_a_plain_server_cannot_give_a_prompt_a_new_conversation(serve):
+    server = serve()
+    with Pool(2, **server.options) as pool:
+        for call in (
+            lambda: query("Hi", **server.options),
+            lambda: pool.chat("Hi"),
+            lambda: list(pool.map(["a", "b"])),
+        ):
+            with pytest.raises(UnsupportedOptionError, match="one conversation"):
+                call()
+    assert not server.seen("/chat")
 
 
 def test_a_plain_server_gets_only_what_it_knows(serve):
@@ -66,7 +85,7 @@ def test_text_is_not_held_back(serve):
 
 
 def test_a_character_may_be_split_between_events(serve):
-    assert query("Hi", **serve(["a\ud83c", "\udf89b"]).options) == "a🎉b"
+    assert chat("Hi", **serve(["a\ud83c", "\udf89b"]).options) == "a🎉b"
 
 
 def test_a_heartbeat_is_no_sign_of_life(serve):
@@ -76,27 +95,27 @@ def test_a_heartbeat_is_no_sign_of_life(serve):
 
     server = serve([beat])
     with pytest.raises(AgentTimeoutError, match="idle"):
-        query("Hi", **server.options, idle_timeout=0.3)
+        chat("Hi", **server.options, idle_timeout=0.3)
     assert server.aborted.is_set()
 
 
 @pytest.mark.parametrize("event", [("text", {"content": 1}), ("text", []), ("plan", {})])
 def test_an_event_of_the_wrong_shape(serve, event):
     with pytest.raises(ProtocolError) as caught:
-        query("Hi", **serve(["Half", event]).options)
+        chat("Hi", **serve(["Half", event]).options)
     assert caught.value.partial == "Half"
 
 
 def test_the_token_in_the_environment_is_for_loopback(serve, monkeypatch):
     monkeypatch.setenv("IFLOW_SYNC_TOKEN", "local-token")
     server = serve()
-    query("Hi", **server.options)
+    chat("Hi", **server.options)
     assert {r.headers["Authorization"] for r in server.requests} == {"Bearer local-token"}
     with responses.RequestsMock() as mock:
         mock.get("http://chat.invalid/status", json={"type": "idle"})
         mock.get("http://chat.invalid/history", json=[])
         mock.post("http://chat.invalid/chat", json={"content": "Whole"})
-        assert query("Hi", url="http://chat.invalid", protocol="chat") == "Whole"
+        assert chat("Hi", url="http://chat.invalid", protocol="chat") == "Whole"
         assert not any("Authorization" in call.request.headers for call in mock.calls)
 
 
@@ -125,6 +144,8 @@ class Relay(Server):
             case "DELETE /history":
                 self.clients.pop(name).close()
                 request.answer({})
+            case "POST /release":
+                request.answer({})
             case "POST /permission":
                 asked = self.asked[body["id"]]
                 request.answer({}, 200 if (asked.allow if body["allow"] else asked.deny)() else 409)
@@ -137,9 +158,9 @@ class Relay(Server):
         request.begin_stream()
         try:
             for message in run:
-                if isinstance(message, iflow_sync.PermissionRequest):
-                    self.asked[message.id] = message
                 if event := chat_events.encode(message):
+                    if isinstance(message, iflow_sync.PermissionRequest):
+                        self.asked[event[1]["id"]] = message
                     request.chunk(chat_events.frame(*event))
         except iflow_sync.IFlowError:
             return
@@ -232,5 +253,5 @@ def test_a_refusal_names_its_class(serve, status, kind):
     body = chat_events.error_body(kind("Not now"))
     server.chat = lambda request: request.answer(body, status, Retry_After=3)
     with pytest.raises(kind, match=r"^Not now$") as caught:
-        query("Hi", **server.options)
+        chat("Hi", **server.options)
     assert (caught.value.code, caught.value.retry_after) == (status, 3)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iflow_sync import AgentError, Client, Diff, PlanEntry, Reply, ToolResultMessage
+from iflow_sync.notebook import watch
 from iflow_sync.testing import Plan, ScriptedAgent, Tokens, ToolCall
 
 from .page import Page
@@ -25,6 +26,22 @@ MARKUP = [
     "```mermaid\ngraph TD\n```",
     "\x1b]8;;https://example.invalid\x07 \x1b[2J \x00",
 ]
+
+
+def test_a_code_block_is_copied_as_it_was_written():
+    code = "\tname\u3000x\u00a0\U0001f469\u200d\U0001f4bb"
+    assert page(Reply(f"```\n{code}\u202e\n```")).inside("pre") == [code + "\\u202e"]
+
+
+def test_an_approval_that_came_too_late_is_not_shown_as_allowed(monkeypatch, capsys):
+    call = ToolCall("shell", kind="execute", allowed="Ran.", denied="No.")
+    options = {"permission_mode": "manual", "permission_timeout": 0.01}
+    with ScriptedAgent(call) as agent, Client(url=agent.url, **options) as client:
+        run = client.send("go")
+        monkeypatch.setattr("builtins.input", lambda prompt: run.wait() and "y")
+        assert watch(run) == "No."
+    shown = capsys.readouterr().out
+    assert "timed out" in shown and "Allowed." not in shown
 
 
 def page(reply):

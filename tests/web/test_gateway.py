@@ -1,12 +1,19 @@
 import http.client
 import json
 import threading
+from contextlib import closing
 
 import pytest
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client as Browser
 
-from iflow_sync import AgentError, AuthError, ContextWindowError, RateLimitError
+from iflow_sync import (
+    AgentError,
+    AuthError,
+    ContextWindowError,
+    IncompleteReplyError,
+    RateLimitError,
+)
 from iflow_sync import SessionNotFoundError as Unknown
 from iflow_sync.testing import (
     Echo,
@@ -14,6 +21,7 @@ from iflow_sync.testing import (
     Fail,
     Hang,
     Plan,
+    Request,
     ScriptedAgent,
     Thought,
     Tokens,
@@ -21,6 +29,7 @@ from iflow_sync.testing import (
 )
 from iflow_sync.web import Gateway
 
+from ..http.servers import ChatServer
 from . import sse_support
 from .sse_support import RUN, TOKEN, run_input, until
 
@@ -105,6 +114,8 @@ def test_the_plain_api(serve):
     status = site.get("/status").json()
     assert status["type"] == "error" and "failure" in status["message"]
     assert site.post("/chat", message="crash").json()["error"] == "AgentConnectionError"
+    lost = site.post("/chat", message="go")
+    assert (lost.status_code, lost.json()["error"]) == (410, "SessionNotFoundError")
     assert site.post("/chat", message="go").json()["content"] == "Hi"
 
 
@@ -237,6 +248,113 @@ def test_an_unknown_or_edited_thread_is_told_its_history(serve):
     assert unknown.endswith("Who?") and "I am Bea" in edited
     assert (known, other) == ("Sure?", "Other")
     assert sum(frame.get("method") == "session/new" for frame in site.agent.received) == 3
+
+
+def asks(command):
+    """A request whose call id is always the same."""
+    call = {"toolCallId": "c", "kind": "execute", "rawInput": {"command": command}}
+    options = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "reject_once")]
+    return Request("session/request_permission", {"toolCall": call, "options": options})
+
+
+def approval(stream):
+    (interrupt,) = until(stream, "RUN_FINISHED")["outcome"]["interrupts"]
+    return [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
+
+
+def test_a_stale_approval_allows_no_later_call(serve):
+    site = serve(asks("ls"), asks("rm"))
+    stream = site.stream(message="go", can_answer=True)
+    stale = until(stream, "permission_request")
+    site.post("/abort")
+    until(stream, "done")
+    stream = site.stream(message="go", can_answer=True)
+    fresh = until(stream, "permission_request")
+    assert stale["call_id"] == fresh["call_id"] == "c"
+    answers = [site.post("/permission", id=i, allow=True) for i in (stale["id"], "c", fresh["id"])]
+    assert [answer.status_code for answer in answers] == [409, 409, 200]
+
+
+def test_a_repeated_resume_allows_no_later_call(serve):
+    site = serve([asks("ls"), asks("rm"), "End."])
+    first = run_input("go", resume=approval(site.stream("/agui", **run_input("go"))))
+    second = run_input("go", resume=approval(site.stream("/agui", **first)))
+    assert site.post("/agui", **first).status_code == 400
+    assert until(site.stream("/agui", **second), "TEXT_MESSAGE_CONTENT")["delta"] == "End."
+
+
+def test_a_turn_that_produced_nothing_is_an_error(serve, caplog):
+    site = serve([], when={"ask": ToolCall("shell", kind="execute", denied=Thought("hm"))})
+    whole = site.post("/chat", message="go")
+    assert (whole.status_code, whole.json()["error"]) == (502, "IncompleteReplyError")
+    assert [name for name, _ in site.stream(message="go")] == ["error"]
+    assert caplog.text.count("produced nothing") == 2
+    with pytest.raises(IncompleteReplyError) as caught:
+        site.client().chat("ask")
+    assert [request.tool_name for request in caught.value.reply.denied] == ["shell"]
+
+
+def test_closed_clients_give_way_longest_idle_first_and_open_ones_stay(serve):
+    site = serve(max_conversations=3)
+    kept, older, newer = clients = [site.client() for _ in range(3)]
+    for client in clients:
+        client.chat("go")
+    site.client(session_id=kept.session_id).close()
+    newer.close()
+    older.close()
+    assert site.client().chat("new") == "new"
+    with pytest.raises(Unknown):
+        site.client(session_id=older.session_id)
+    resumed = site.client(session_id=newer.session_id)
+    with pytest.raises(RateLimitError):
+        site.client().chat("no room")
+    assert [kept.chat("a"), resumed.chat("b")] == ["a", "b"]
+
+
+def test_an_abandoned_interrupt_cancels_its_turn_and_gives_way(serve):
+    site = serve(RUN, when={"other": "Hi"}, max_conversations=1, permission_timeout=1)
+    resume = approval(site.stream("/agui", **run_input("go")))
+    site.agent.wait_for("session/cancel")
+    late = site.post("/agui", **run_input("go", resume=resume))
+    assert late.status_code == 409 and "in time" in late.json()["message"]
+    assert site.client("agui").chat("other") == "Hi"
+
+
+def test_a_prompt_that_was_stopped_and_edited_is_forgotten(serve):
+    site = serve("Hi", when={"withdrawn": RUN})
+    for text in "withdrawn", "edited":
+        list(site.stream("/agui", **run_input(text)))
+    sent = [f["params"] for f in site.agent.received if f.get("method") == "session/prompt"]
+    assert sent[0]["sessionId"] != sent[1]["sessionId"] and site.agent.prompts[1] == "edited"
+
+
+def test_a_system_message_is_told_once_and_its_edit_starts_anew(serve):
+    site, texts = serve("Hi"), []
+    for words in None, "French", "French", "Dutch":
+        given = run_input(*texts, "go")
+        if words:
+            given["messages"].insert(1, {"id": "s", "role": "system", "content": words})
+        list(site.stream("/agui", **given))
+        texts += ["go", "Hi"]
+    _, added, same, edited = site.agent.prompts
+    assert "French" in added and "<history>" not in added and same == "go"
+    assert "Dutch" in edited and "<history>" in edited
+
+
+def test_an_unknown_model_is_the_callers_fault(serve):
+    site = serve(results={"session/set_model": Fail("Unknown", code=-32602)})
+    for _ in "new", "under way":
+        refused = site.post("/chat", message="go", model="nope")
+        assert refused.status_code == 400 and "'nope'" in refused.json()["message"]
+        assert site.post("/chat", message="go").json()["content"] == "go"
+
+
+@pytest.mark.parametrize(("key", "sent"), [(None, None), ("theirs", "Bearer theirs")])
+def test_its_own_token_is_not_sent_to_the_server_behind(monkeypatch, key, sent):
+    monkeypatch.setenv("IFLOW_SYNC_TOKEN", TOKEN)
+    with closing(ChatServer()) as server, Gateway(**server.options, api_key=key) as gateway:
+        gateway.check()
+        assert {request.headers["Authorization"] for request in server.requests} == {sent}
 
 
 def test_it_mounts_in_another_app_with_a_token_by_default():

@@ -54,6 +54,18 @@ def test_leaving_cancels_the_turn_and_frees_the_slot(protocol, leave):
         assert pool.chat("next") == "Free."
 
 
+def test_a_pools_slot_is_freed_however_the_call_ends():
+    with ScriptedAgent("Hi") as agent, Pool(1, wait_timeout=0, url=agent.url) as pool:
+        kept = []  # as a logger may keep them, with their frames
+        for prompt, options in ("", {}), (5, {}), ("go", {"heartbeat": 0}):
+            with pytest.raises((TypeError, ValueError)) as caught:
+                sse(pool, prompt, **options)
+            kept.append(caught)
+        for _ in "12":
+            kept.append(body := sse(pool, "go", timeout=30))
+            assert [name for name, _ in events(body)] == ["text", "done"]
+
+
 def test_the_conversation_goes_on_after_a_closed_stream():
     with ScriptedAgent(["a", Hang()], "b") as agent, Client(url=agent.url) as client:
         body = sse(client.send("go"))

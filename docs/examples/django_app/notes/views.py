@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from contextlib import ExitStack
 
 from django import forms
 from django.conf import settings
@@ -60,10 +59,7 @@ def stream(request):
     if not form.is_valid():
         return page(request, status=400, error=form.errors["question"][0])
     try:
-        with ExitStack() as on_failure:
-            client = on_failure.enter_context(pool.client(tools=[notebook.list_notes]))
-            body = sse(client.send(form.cleaned_data["question"]), close_client=True)
-            on_failure.pop_all()
+        body = sse(pool, form.cleaned_data["question"], tools=[notebook.list_notes])
     except IFlowError as error:
         return failure(request, error)
     return StreamingHttpResponse(body, headers=SSE_HEADERS)

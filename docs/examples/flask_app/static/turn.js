@@ -94,8 +94,8 @@ export class Turn {
   }
 
   // Nothing is shortened here: the harm could be in the part left out.
-  #ask({ id, name, kind, title, input = {}, paths = [], diffs = [] }) {
-    const call = this.#call({ id, name, label: title });
+  #ask({ id, call_id: callId, name, kind, title, input = {}, paths = [], diffs = [] }) {
+    const call = this.#call({ id: callId, name, label: title });
     const request = element("div", "request", element("span", "", "Allow this call?"));
     for (const [label, allow] of [["Deny", false], ["Approve", true]]) {
       request.appendChild(element("button", allow ? "primary" : "", label)).onclick = () => {
