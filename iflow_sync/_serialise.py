@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import fields
 
@@ -17,8 +18,17 @@ from ._reply import Reply
 from ._secrets import redact
 from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 
+if TYPE_CHECKING:
+    from cattrs import Converter
+
 _RECORDS = (Message, AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage)
 _REPLY_FACTS = tuple(Reply.__annotations__)
+_STRUCTURED_FACTS: dict[str, Any] = {
+    "usage": Usage | None,
+    "tool_calls": tuple[ToolResultMessage, ...],
+    "denied": tuple[PermissionRequest, ...],
+    "plan": tuple[PlanEntry, ...],
+}
 _ERROR_DETAILS = tuple(name for name in vars(IFlowError()) if name != "reply")
 _ERRORS = {
     name: cls
@@ -97,50 +107,41 @@ def _part_simplified(value: Any) -> Any:
 
 def reply_from_dict(data: Mapping[str, Any]) -> Reply:
     """The reply that `to_dict` was given, except that its `value` stays plain data."""
+    from cattrs import BaseValidationError
+
     try:
         facts = {name: data[name] for name in _REPLY_FACTS}
-        facts.update(
-            stop_reason=StopReason.of(data["stop_reason"]),
-            usage=data["usage"] and Usage(**data["usage"]),
-            tool_calls=tuple(map(_tool_result, data["tool_calls"])),
-            denied=tuple(map(_request, data["denied"])),
-            plan=tuple(PlanEntry(**entry) for entry in data["plan"]),
-        )
+        for name, hint in _STRUCTURED_FACTS.items():
+            facts[name] = _converter().structure(facts[name], hint)
+        facts["stop_reason"] = StopReason.of(data["stop_reason"])
         reply = Reply(data["text"], **facts)
         reply.error = data["error"] and _error(data["error"], reply)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, BaseValidationError) as error:
         raise ValueError(f"This is not what to_dict() makes of a Reply: {error!r}") from error
     return reply
 
 
-def _call_fields(data: Json) -> Json:
-    return {
-        **{name: data[name] for name in ("id", "tool_name", "input")},
-        "kind": ToolKind.of(data["kind"]),
-        "agent_info": data["agent_info"] and AgentInfo(**data["agent_info"]),
+@functools.cache
+def _converter() -> Converter:
+    from cattrs import Converter
+    from cattrs.gen import make_dict_structure_fn, override
+
+    def part(data: Json) -> Any:
+        if data["type"] == "diff":
+            return converter.structure(data, Diff)
+        return data["text" if data["type"] == "text" else "block"]
+
+    converter = Converter()
+    converter.register_structure_hook(str, lambda text, _: text)  # it would turn None into "None"
+    rules: dict[str, Any] = {
+        "kind": override(struct_hook=lambda kind, _: ToolKind.of(kind)),
+        "status": override(struct_hook=lambda status, _: ToolCallStatus.of(status)),
+        "content": override(struct_hook=lambda parts, _: tuple(map(part, parts))),
+        "_decide": override(omit=True),
     }
-
-
-def _tool_result(data: Json) -> ToolResultMessage:
-    status, content = ToolCallStatus.of(data["status"]), tuple(map(_part, data["content"]))
-    return ToolResultMessage(
-        **_call_fields(data), label=data["label"], status=status, content=content
-    )
-
-
-def _request(data: Json) -> PermissionRequest:
-    paths, diffs = tuple(data["paths"]), tuple(map(_diff, data["diffs"]))
-    return PermissionRequest(**_call_fields(data), title=data["title"], paths=paths, diffs=diffs)
-
-
-def _part(data: Json) -> Any:
-    if data["type"] == "diff":
-        return _diff(data)
-    return data["text" if data["type"] == "text" else "block"]
-
-
-def _diff(data: Json) -> Diff:
-    return Diff(data["path"], data["old_text"], data["new_text"])
+    for cls in (ToolResultMessage, PermissionRequest):
+        converter.register_structure_hook(cls, make_dict_structure_fn(cls, converter, **rules))
+    return converter
 
 
 def _error(data: Json, owner: Reply) -> IFlowError:
