@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Generator, Iterable
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ from attrs import evolve
 from ._backends import backend_for
 from ._batch.caller import wait_serving
 from ._batch.failures import Backoff
-from ._batch.job import Job, lasting, pinned
+from ._batch.job import Job, lasting, merged, pinned
 from ._client import Client, one_turn, split
 from ._conversation import Conversation
 from ._errors import AgentConnectionError
@@ -106,7 +107,7 @@ class Pool:
             raise TypeError(f"executor= is a concurrent.futures.Executor, not {executor!r}.")
         crew = Crew(self._slots, self._backoff, retries, executor)
         self._crews.add(crew)
-        batch = Batch(prompts, output, {**self._options, **lasting(options)}, self._tag, crew)
+        batch = Batch(prompts, output, merged(self._options, lasting(options)), self._tag, crew)
         return batch.start(checkpoint, progress)
 
     def warm(self) -> None:
@@ -145,11 +146,22 @@ class Pool:
         return f"<Pool size={self.size}>"
 
     def _client(self, options: Keywords, wait_timeout: float | None) -> Client:
-        settings, callbacks = split({**self._options, **options})
+        settings, callbacks = split(merged(self._options, options))
         settings.pool = self._tag
+        made: list[weakref.ref[Client]] = []
 
         def admit(conversation: Conversation) -> None:
-            conversation.on_close = self._slots.take(wait_timeout, wait_serving)
+            opener, identity = threading.current_thread(), id(conversation)
+
+            def last_user() -> threading.Thread:
+                client = made[0]() if made else None
+                if client and client._latest and id(client._conversation) == identity:  # no fork
+                    return client._latest.thread
+                return opener
+
+            conversation.on_close = self._slots.take(wait_timeout, wait_serving, last_user)
             self._conversations.add(conversation)
 
-        return Client._over(backend_for(settings), callbacks, admit)
+        client = Client._over(backend_for(settings), callbacks, admit)
+        made.append(weakref.ref(client))
+        return client

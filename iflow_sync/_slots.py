@@ -9,6 +9,10 @@ from collections.abc import Callable
 from . import _fork
 from ._deadline import Deadline
 from ._errors import AgentConnectionError, AgentTimeoutError
+from ._transports.threads import Latch
+
+Keeper = Callable[[], threading.Thread | None]
+"""Names the thread without which a slot will not be given back, if there is one."""
 
 
 class Slots:
@@ -26,15 +30,18 @@ class Slots:
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()  # a finalizer may leave the line at any moment
-        self._line: dict[threading.Event, None] = {}
+        self._line: dict[Latch, Keeper] = {}
+        self.batch_readers: set[threading.Thread] = set()
+        """The threads that do nothing but wait for jobs which need these slots."""
 
     def take(
         self,
         timeout: float | None,
-        wait: Callable[[threading.Event, float], bool] = threading.Event.wait,
+        wait: Callable[[Latch, float], bool],
+        keeper: Keeper,
     ) -> Callable[[], None]:
         """Wait for a slot with repeated calls of `wait`, and return what gives it back."""
-        place = threading.Event()
+        place = Latch()
 
         def leave() -> None:
             with self._lock:
@@ -43,7 +50,7 @@ class Slots:
 
         try:
             with self._lock:
-                self._line[place] = None
+                self._line[place] = keeper
                 self._admit()
             Deadline(timeout, "wait_timeout").wait(lambda seconds: wait(place, seconds), "pool")
             if self._is_closed:
@@ -60,6 +67,14 @@ class Slots:
             raise
         return leave
 
+    def is_deadlocked(self) -> bool:
+        """Whether every slot is kept by a thread that itself waits for one."""
+        with self._lock:
+            keepers = list(self._line.values())
+        return len(keepers) > self.size and all(
+            keeper() in self.batch_readers for keeper in keepers[: self.size]
+        )
+
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
@@ -67,5 +82,5 @@ class Slots:
 
     def _admit(self) -> None:
         for place in list(itertools.islice(self._line, None if self._is_closed else self.size)):
-            if not place.is_set():
+            if not place.is_set:
                 place.set()

@@ -5,12 +5,13 @@ import itertools
 import logging
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -31,6 +32,7 @@ from iflow_sync import (
 from iflow_sync._batch import failures
 from iflow_sync.testing import CallTool, Delay, Echo, Exit, Fail, Hang, ToolCall
 from tests.batch_support import scripted_pools
+from tests.http.servers import AguiServer, ChatServer
 
 script = pytest.fixture(scripted_pools, name="script")
 
@@ -238,6 +240,68 @@ def test_retry_after_pauses_every_job_of_the_pool(short_pauses):
     assert min(arrivals[1:]) - arrivals[0] >= 1
 
 
+def test_a_prompt_is_never_sent_twice_into_one_conversation(script, short_pauses):
+    agent, pool = script(when={"pay": Fail("503 Overloaded")})
+    with pool.client() as client:
+        session_id = client.chat("a").session_id
+    (reply,) = pool.map([Job("pay", session_id=session_id)], retries=2)
+    assert (reply.ok, agent.prompts) == (False, ["a", "pay"])
+
+
+@pytest.mark.parametrize("protocol", ["agui", "chat", "recursive"])
+def test_a_dead_server_stops_the_batch(protocol):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        pool = Pool(2, url=f"http://127.0.0.1:{unheard.getsockname()[1]}", protocol=protocol)
+        with pytest.raises(AgentConnectionError):
+            list(pool.map(["a"] * 6))
+
+
+def test_a_server_with_one_conversation_gets_no_job():
+    with (
+        closing(ChatServer()) as server,
+        pytest.raises(UnsupportedOptionError, match="one conversation"),
+    ):
+        list(Pool(url=server.url, protocol="chat").map(["a", "b"]))
+    assert server.prompts == []
+
+
+def test_credentials_stay_with_the_end_that_they_were_given_for():
+    with closing(AguiServer()) as home, closing(AguiServer()) as other:
+        pool = Pool(1, url=home.url, protocol="agui", api_key="for-home", headers={"X-Who": "me"})
+        list(pool.map([Job("a", url=other.url), Job("b", url=f"{home.url}?page=2")]))
+        list(pool.map(["c"], url=other.url))
+        pool.chat("d", url=other.url, api_key="its-own")
+    sent = [
+        (r.headers["Authorization"], r.headers["X-Who"]) for r in home.requests + other.requests
+    ]
+    assert sent == [("Bearer for-home", "me"), (None, None), (None, None), ("Bearer its-own", None)]
+
+
+def test_a_call_that_switches_to_http_inherits_no_folder():
+    with closing(AguiServer()) as server, Pool() as pool:
+        options = {"url": server.url, "protocol": "agui"}
+        replies = [pool.chat("a", **options), *pool.map([Job("b", **options)])]
+        assert [*replies, *pool.map(["c"], **options)] == ["a", "b", "c"]
+
+
+def test_a_map_behind_its_own_threads_client_raises(script):
+    pool = script(size=1)[1]
+    with pool.client() as client, pytest.raises(IFlowError, match="wait for ever"):
+        list(pool.map([client.chat("a")]))
+    assert list(pool.map(["b"])) == ["b"]
+
+
+@pytest.mark.parametrize(("size", "words"), [(1, "wait for ever"), (2, "leaf")])
+def test_a_tool_may_map_unless_no_slot_can_come_free(script, size, words):
+    pool = script(when={"top": [CallTool("fan", {}), Echo("tool")]}, size=size)[1]
+
+    def fan() -> str:
+        return str(*pool.map(["leaf"]))
+
+    assert words in next(pool.map(["top"], tools=[fan]))
+
+
 def test_a_retry_can_succeed(script, short_pauses):
     first_time = iter([True])
     agent, pool = script(ToolCall("shell", allowed=Exit(1), denied=Echo()))
@@ -285,7 +349,7 @@ next(replies)
         assert child.stderr.read().endswith(b"KeyboardInterrupt\n")
     if ending == "list(replies)":
         agent.wait_for("session/cancel", count=2)
-    assert list(pool.map(["a", "b"], checkpoint=path)) == ["a", "b"]
+    assert list(pool.map(["a", "b"], checkpoint=path, agent=None, url=agent.url)) == ["a", "b"]
     assert len(agent.prompts) == 4
 
 

@@ -1,6 +1,7 @@
 """A checkpoint lets a run go on, and is never trusted for other jobs."""
 
 import datetime
+import functools
 import json
 import os
 import shutil
@@ -8,17 +9,15 @@ import stat
 import subprocess
 import sys
 import tracemalloc
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import attrs
 import pytest
 
-from iflow_sync import Job, Usage
-from iflow_sync.testing import Echo, Fail, Hang, Text, ToolCall
-from tests.batch_support import scripted_pools
-
-script = pytest.fixture(scripted_pools, name="script")
+from iflow_sync import Job, Pool, Usage, tool
+from iflow_sync.testing import CallTool, Echo, Fail, Hang, ScriptedAgent, Text, ToolCall
 
 SAMPLE = Path(__file__).parent / "data" / "checkpoint-v1.jsonl"
 
@@ -37,6 +36,37 @@ class Price:
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.jsonl"
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Each agent is at a port of the system's choice, as in a later run."""
+    with ExitStack() as stack:
+
+        def make(*turns, size=2, **faults):
+            agent = stack.enter_context(ScriptedAgent(*turns, **faults))
+            return agent, stack.enter_context(Pool(size, url=agent.url, cwd=tmp_path))
+
+        yield make
+
+
+def balance(user: str) -> str:
+    return f"balance of {user}"
+
+
+class Account:
+    def __init__(self, user):
+        self.user = user
+
+    def balance(self) -> str:
+        return f"balance of {self.user}"
+
+
+def enclosed(user):
+    def balance() -> str:
+        return f"balance of {''.join(user)}"
+
+    return balance
 
 
 def records(path):
@@ -92,7 +122,7 @@ def test_a_record_is_never_used_for_another_job(script, path, tmp_path, caplog, 
     agent, pool = script("[1]")
     list(pool.map([Job("a", files=file)], output=list[int], checkpoint=path))
     file.write_text("new" if change == "file" else "old")
-    own = {"env": {"REGION": "north"}} if change == "own" else {}
+    own = {"headers": {"Region": "north"}} if change == "own" else {}
     job = Job("b" if change == "prompt" else "a", files=file, **own)
     changes = {"output": list[float], "model": "large", "cwd": tmp_path.parent}
     options = {"output": list[int]} | {n: value for n, value in changes.items() if n == change}
@@ -100,6 +130,79 @@ def test_a_record_is_never_used_for_another_job(script, path, tmp_path, caplog, 
         assert next(pool.map([job], checkpoint=path, **options)).value == [1]
     assert len(agent.prompts) == 2
     assert "have changed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("make", "repeated"),
+    [
+        (lambda user: functools.partial(balance, user=user), 0),
+        (lambda user: tool(functools.partial(balance, user), description="Look"), 0),
+        (enclosed, 2),
+        (lambda user: enclosed(list(user)), 2),
+        (lambda user: Account(user).balance, 2),
+    ],
+)
+def test_one_users_answer_never_goes_to_another(script, path, make, repeated):
+    agent, pool = script([CallTool("balance", {}), Echo("tool")])
+    for users in (["ann", "bob"], ["ann", "bob"], ["cy", "ann", "bob"]):
+        replies = pool.map([Job("Mine?", tools=[make(user)]) for user in users], checkpoint=path)
+        assert list(replies) == [f"balance of {user}" for user in users]
+    assert len(agent.prompts) == 3 + repeated
+
+
+@pytest.mark.parametrize("make", [enclosed, lambda user: Account(user).balance])
+def test_jobs_that_swap_places_are_told_apart_by_what_they_hold(script, path, make):
+    pool = script([CallTool("balance", {}), Echo("tool")])[1]
+    for users in (["ann", "bob"], ["bob", "ann"]):
+        replies = pool.map((Job("Mine?", tools=[make(user)]) for user in users), checkpoint=path)
+        assert list(replies) == [f"balance of {user}" for user in users]
+
+
+def test_a_jobs_own_credentials_count_and_the_batchs_may_be_rotated(script, path):
+    agent, pool = script()
+    for key, user, prompts in (("one", "ann", 2), ("two", "ann", 2), ("two", "bob", 3)):
+        jobs = ["a", Job("b", headers={"Authorization": user})]
+        options = {"headers": {"Authorization": key}, "url": f"{agent.url}?token={key}"}
+        assert list(pool.map(jobs, checkpoint=path, timeout=30 + prompts, **options)) == ["a", "b"]
+        assert len(agent.prompts) == prompts
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda agent: {"auto_approve": ["edit"]},
+        lambda agent: {"permission_mode": "yolo"},
+        lambda agent: {"tools": [balance]},
+        lambda agent: {"on_permission_request": lambda request: True},
+        lambda agent: {"headers": {"Tenant": "north"}},
+        lambda agent: {"url": f"{agent.url}?tenant=north"},
+        lambda agent: {"url": None, "agent": agent.command},
+    ],
+)
+def test_an_option_of_the_batch_that_bears_on_the_answer_voids_it(script, path, change):
+    agent, pool = script()
+    for options in ({}, change(agent), change(agent)):
+        assert list(pool.map(["a"], checkpoint=path, **options)) == ["a"]
+    assert len(agent.prompts) == 2
+
+
+def test_the_arguments_of_the_batchs_tool_count(script, path):
+    def look_up(key: str) -> str:
+        return key
+
+    pool = script([CallTool("look_up", {}), Echo("tool")])[1]
+    for key in ("ann", "bob"):
+        tools = [functools.partial(look_up, key=key)]
+        assert list(pool.map(["a"], tools=tools, checkpoint=path)) == [key]
+
+
+def test_an_answer_that_was_masked_runs_again(script, path, monkeypatch):
+    monkeypatch.setenv("PARTITION_KEY", "customer_region")
+    pool = script('["customer_region"]')[1]
+    for _ in range(2):
+        (reply,) = pool.map(["a"], output=list[str], checkpoint=path)
+        assert reply.value == ["customer_region"]
+    assert b"customer_region" not in path.read_bytes()
 
 
 def test_jobs_are_found_when_moved_and_equal_jobs_keep_their_own_replies(script, path):
@@ -151,7 +254,7 @@ def test_the_file_is_private_and_holds_no_key(script, path, monkeypatch):
     answer = "postgres://user:password@host"
     pool = script([ToolCall("env", output="sk-inherited-0123 sk-given-456789"), Echo()])[1]
     for _ in range(2):
-        jobs = [Job(answer, env={"MY_TOKEN": "sk-given-456789"})]
+        jobs = [Job(answer, headers={"X-Token": "sk-given-456789"})]
         assert list(pool.map(jobs, checkpoint=path)) == [answer]
     assert b"sk-" not in path.read_bytes()
     assert os.name == "nt" or stat.S_IMODE(path.stat().st_mode) == 0o600
@@ -175,7 +278,12 @@ def test_a_stored_checkpoint_of_version_1_opens_whole(script, path, tmp_path):
     shutil.copy(SAMPLE, path)
     (tmp_path / "发票.txt").write_text("合计 12", encoding="utf-8")
     agent, pool = script("Now it works.")
-    typed = Job("Read it", files=tmp_path / "发票.txt", model="large")
+    typed = Job(
+        "Read it",
+        files=tmp_path / "发票.txt",
+        model="large",
+        tools=[functools.partial(balance, user="a")],
+    )
     (invoice,) = pool.map([typed], output=Invoice, checkpoint=path)
     first, second, failed = pool.map(["Edit", "Edit", "Fail"], checkpoint=path)
     assert invoice.value == Invoice(12, datetime.date(2024, 5, 1))

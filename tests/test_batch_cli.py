@@ -73,6 +73,12 @@ def test_a_bad_file_is_refused_before_any_job(batch, agent, content, words):
     assert words in stderr
 
 
+def test_an_id_comes_back_exactly(batch):
+    ids = [2**70 + 1, {"row": -(2**70) - 1}, 1.5]
+    lines = batch("\n".join(json.dumps({"prompt": "a", "id": id}) for id in ids))[1]
+    assert [line["id"] for line in lines] == ids
+
+
 def test_format_text_sends_json_as_it_is(batch):
     assert batch('{"question": "a"}', "--format", "text")[1][0]["text"] == '{"question": "a"}'
 

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -26,6 +26,7 @@ from iflow_sync.testing import (
     Tokens,
     ToolCall,
 )
+from tests.http.servers import Server
 
 COMMAND = [sys.executable, "-m", "iflow_sync"]
 ESCAPES = "a\x1b]0;title\x07\x9b2Jb"
@@ -283,6 +284,19 @@ def test_a_conversation_outlives_ctrl_c_and_errors(script, terminal):
     screen.expect("--resume session-1")
     assert screen.child.wait(60) == 0
     assert agent.prompts == ["wait", "run", "fail", "hello"]
+
+
+@posix
+def test_a_conversation_outlives_a_missing_file_and_a_busy_server(terminal):
+    with closing(Server(lambda request: request.send_error(503))) as server:
+        screen = terminal(server, "--protocol", "agui", "--file", "gone.txt")
+        for complaint in ("gone.txt", "503", "503"):
+            screen.expect("> ")
+            screen.type("hello\n")
+            screen.expect(complaint)
+        screen.expect("> ")
+        screen.type("/exit\n")
+        assert screen.child.wait(60) == 0
 
 
 @posix

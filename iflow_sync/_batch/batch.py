@@ -8,7 +8,7 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from .._backends import backend_for
 from .._client import Client, split
@@ -17,9 +17,9 @@ from .._keywords import Keywords
 from .._options import Options
 from .._prompt import compose
 from .._reply import Reply
-from .caller import await_news, serve
+from .caller import serve
 from .crew import Crew
-from .job import Job, pinned
+from .job import Job, merged, pinned
 from .progress import Progress
 from .task import Outcome, Task, failed
 
@@ -73,9 +73,17 @@ class Batch:
         with ExitStack() as closing:
             if checkpoint is not None:
                 from .checkpoint import Checkpoint
+                from .fingerprint import Fingerprints
 
                 self._checkpoint = Checkpoint(checkpoint)
                 closing.callback(self._checkpoint.close)
+                self._fingerprints = Fingerprints(
+                    self._options,
+                    self._settings,
+                    self._output,
+                    self._total,
+                    self._checkpoint.folder,
+                )
             yield Reply()
             bar = Progress(progress, self._total)
             closing.callback(bar.close)
@@ -109,7 +117,7 @@ class Batch:
             elif is_stopped or number == self._drawn:
                 return False
             else:
-                await_news()
+                crew.await_news()
 
     def _collect(self) -> None:
         while self._arrivals:
@@ -131,7 +139,7 @@ class Batch:
 
     def _begin(self, number: int, job: Job) -> None:
         arrivals, checkpoint = self._arrivals, self._checkpoint
-        options = cast(Keywords, {**self._options, **job.options})
+        options = merged(self._options, job.options)
         try:
             settings = _checked(options) if job.options else self._settings
             prompt = compose(job.prompt, job.files, settings)
@@ -141,7 +149,9 @@ class Batch:
         task = Task(
             prompt, self._output, pinned(options, settings), frozenset(job.options), self._pool
         )
-        entry = checkpoint and checkpoint.entry(number, task, settings)
+        entry = checkpoint and checkpoint.entry(
+            number, self._fingerprints.next(number, task, settings)
+        )
         recalled = checkpoint.recall(entry, self._output) if checkpoint and entry else None
 
         def deliver(outcome: Outcome) -> None:

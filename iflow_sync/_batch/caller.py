@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from .. import _fork
 from .._callbacks import Callbacks
 from .._deadline import SLICE, Deadline
 from .._tools import Tool
+from .._transports.threads import Latch
 
 if TYPE_CHECKING:
     from .._json_schema import Shape
@@ -27,15 +29,29 @@ if TYPE_CHECKING:
 _GLANCE = 0.01
 
 
+class _Bell:
+    """Wakes one thread. A Ctrl-C cannot leave it locked, as it can a `threading.Event`."""
+
+    def __init__(self) -> None:
+        self._silence = threading.Lock()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # it is ringing already
+            self._silence.release()
+
+    def hear(self, seconds: float) -> None:
+        self._silence.acquire(timeout=seconds)
+
+
 class _Desk(threading.local):
     """A thread's batches, and what wakes it when one of them has news."""
 
     def __init__(self) -> None:
         self.callers: weakref.WeakSet[Caller] = weakref.WeakSet()
-        self.bell = threading.Event()
+        self.bell = _Bell()
 
     def after_fork(self) -> None:
-        self.callers, self.bell = weakref.WeakSet(), threading.Event()
+        self.callers, self.bell = weakref.WeakSet(), _Bell()
 
 
 _desk = _Desk()
@@ -55,7 +71,9 @@ class Caller:
 
     def __init__(self) -> None:
         self._calls: deque[tuple[Callable[[Any], Any], Any, SimpleQueue[Any]]] = deque()
-        self._is_in_call = self._is_gone = False
+        self._in_call: threading.Thread | None = None
+        self._waiting: set[threading.Thread] = set()
+        self._is_gone = False
         self._bell = _desk.bell
 
     def arrive(self) -> None:
@@ -64,7 +82,11 @@ class Caller:
         _desk.callers.add(self)
 
     def wake(self) -> None:
-        self._bell.set()
+        self._bell.ring()
+
+    def holding_up(self, job: threading.Thread) -> threading.Thread | None:
+        """The thread that must return from a call before this job can go on."""
+        return self._in_call if job in self._waiting else None
 
     def leave(self) -> None:
         """Run no more calls. The turns are over by now, so no agent sees the `None` they get."""
@@ -87,26 +109,30 @@ class Caller:
             answer: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
             self._calls.append((function, argument, answer))
             self.wake()
-            while not self._is_gone:
-                try:
-                    result, error = answer.get(timeout=SLICE)
-                except Empty:
-                    continue
-                if error is not None:
-                    raise error
-                return result
-            return None
+            self._waiting.add(job := threading.current_thread())
+            try:
+                while not self._is_gone:
+                    try:
+                        result, error = answer.get(timeout=SLICE)
+                    except Empty:
+                        continue
+                    if error is not None:
+                        raise error
+                    return result
+                return None
+            finally:
+                self._waiting.discard(job)
 
         return call
 
     def _serve(self) -> None:
-        if self._bell is _desk.bell and not self._is_in_call and not self._is_gone:
+        if self._bell is _desk.bell and not self._in_call and not self._is_gone:
             try:
-                self._is_in_call = True
+                self._in_call = threading.current_thread()
                 for _ in range(len(self._calls)):
                     self._answer_next(lambda function, argument: function(argument))
             finally:
-                self._is_in_call = False
+                self._in_call = None
 
     def _answer_next(self, run: Callable[[Any, Any], Any]) -> None:
         try:
@@ -123,23 +149,23 @@ class Caller:
 
 def serve() -> None:
     """Run the calls that wait for this thread."""
-    _desk.bell.clear()
+    _desk.bell.hear(0)
     for caller in list(_desk.callers):
         caller._serve()
 
 
 def await_news(seconds: float = SLICE) -> None:
     """Wait until one of this thread's batches has had news since the last `serve`."""
-    _desk.bell.wait(seconds)
+    _desk.bell.hear(seconds)
 
 
-def wait_serving(event: threading.Event, seconds: float) -> bool:
+def wait_serving(event: Latch, seconds: float) -> bool:
     """`event.wait`, for a thread that may be in the middle of a batch."""
     if all(caller._is_gone for caller in _desk.callers):
         return event.wait(seconds)
     deadline = Deadline(seconds, "")
-    while not event.is_set() and deadline.remaining():
+    while not event.is_set and deadline.remaining():
         serve()
         await_news(_GLANCE)
-    _desk.bell.set()  # what woke this wait may have been meant for an outer one
-    return event.is_set()
+    _desk.bell.ring()  # what woke this wait may have been meant for an outer one
+    return event.is_set

@@ -13,9 +13,8 @@ from .._output import Output
 from .._reply import Reply
 from .._secrets import secret_values
 from .._serialise import reply_from_dict, to_dict
-from .fingerprint import fingerprint
 from .journal import Journal
-from .task import Outcome, Task
+from .task import Outcome
 
 _SHORTEST_KEY = 12  # shorter ones are stand-ins such as "ollama", and may be words of an answer
 _INDEX = """
@@ -46,9 +45,12 @@ class Checkpoint:
             self.close()
             raise
 
-    def entry(self, number: int, task: Task, settings: Options) -> Entry:
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self._journal.path)
+
+    def entry(self, number: int, id: str) -> Entry:
         """Call once for each job, in order."""
-        id = fingerprint(task, settings, os.path.dirname(self._journal.path))
         (repeat,) = self._one("SELECT times FROM seen WHERE id = ?", id) or (0,)
         self._one("REPLACE INTO seen VALUES (?, ?)", id, repeat + 1)
         return Entry(number, id, repeat)
@@ -73,11 +75,14 @@ class Checkpoint:
     def record(self, entry: Entry, outcome: Outcome, settings: Options) -> None:
         reply = outcome.reply
         answer = {"answer": outcome.answer} if reply.ok and outcome.answer != reply.final else {}
-        line = dumps({**entry._asdict(), "reply": to_dict(reply), **answer})
-        keys = self._inherited_keys + (settings.secrets.values if settings.secrets else [])
+        record = {**entry._asdict(), "reply": to_dict(reply), **answer}
+        known = self._inherited_keys + (settings.secrets.values if settings.secrets else [])
+        keys = [key for key in known if len(key) >= _SHORTEST_KEY]
+        if any(key in text for key in keys for text in (reply, reply.final, outcome.answer)):
+            record["masked"] = True
+        line = dumps(record)
         for key in sorted(keys, key=len, reverse=True):
-            if len(key) >= _SHORTEST_KEY:
-                line = line.replace(dumps(key)[1:-1], b"***")
+            line = line.replace(dumps(key)[1:-1], b"***")
         self._journal.add(line + b"\n")
 
     def close(self) -> None:
@@ -89,7 +94,7 @@ class Checkpoint:
         for offset, line in self._journal.lines():
             try:
                 record = loads(line)
-                if record["reply"]["ok"]:
+                if record["reply"]["ok"] and not record.get("masked"):
                     row = str(record["id"]), int(record["repeat"]), offset
                     self._one("REPLACE INTO finished VALUES (?, ?, ?)", *row)
                     self._one("REPLACE INTO places VALUES (?)", int(record["job"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -11,14 +12,18 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from .._client import Client
-from .._deadline import SLICE, Deadline
+from .._deadline import NEVER, SLICE, Deadline
+from .._errors import IFlowError
 from .._log import log
 from .._run import failure
 from .._slots import Slots
+from .._transports.threads import Latch
 from .._turn import CANCEL_GRACE
-from .caller import Caller
+from .caller import Caller, await_news
 from .failures import Backoff, is_shared, may_pass
-from .task import Outcome, Task, end, run_in_worker
+from .task import Outcome, Task, end, has_answered, run_in_worker
+
+_HANDOVER = 2.0  # for another thread to take over, or close, a client that the caller opened
 
 
 class _Stopped(Exception):
@@ -38,8 +43,9 @@ class Crew:
         self._queue: SimpleQueue[tuple[Task, Callable[[Outcome], None]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._clients: set[Client] = set()
-        self._stopped = threading.Event()
+        self._stopped = Latch()
         self._has_connected = False
+        self._patience = NEVER
         self._process = os.getpid()
 
     @property
@@ -55,12 +61,34 @@ class Crew:
             thread.start()
             self._threads.append(thread)
 
+    def await_news(self) -> None:
+        """Wait a moment for the jobs, and stop them if they can never get a slot."""
+        slots, reader = self._slots, threading.current_thread()
+        try:
+            slots.batch_readers.add(reader)
+            await_news()
+            if not slots.is_deadlocked():
+                self._patience = NEVER
+            elif self._patience is NEVER:
+                self._patience = Deadline(_HANDOVER, "")
+            elif not self._patience.remaining():
+                self.stop(
+                    IFlowError(
+                        f"map() would wait for ever: all {self.size} of the pool's conversations "
+                        "are held by clients, tools or callbacks that wait for it. "
+                        "Close those clients first, or give this map() a Pool of its own.",
+                        phase="pool",
+                    )
+                )
+        finally:
+            slots.batch_readers.discard(reader)
+
     def stop(self, cause: BaseException | None = None) -> None:
         """Cancel the running jobs and start no more, from any thread."""
         if self.is_inherited:
             return
         # The batch stops with no cause as soon as it sees one, which that must not erase.
-        if cause is not None and self.fatal is None and not self._stopped.is_set():
+        if cause is not None and self.fatal is None and not self._stopped.is_set:
             self.fatal = cause
         self._stopped.set()
         self._queue.put(None)
@@ -96,22 +124,25 @@ class Crew:
             outcome = self._attempt(task)
             reply, error = outcome.reply, outcome.reply.error
             self._has_connected |= outcome.has_connected
-            if error is None and (reply.ok or not self._stopped.is_set()):
+            if error is None and (reply.ok or not self._stopped.is_set):
                 return outcome
             self._check_not_stopped()
             assert error is not None
             failures += 1
-            if failures > self._retries or not may_pass(error):
-                if is_shared(task, outcome, self._has_connected):
+            would_repeat = outcome.was_sent and task.options.get("session_id") is not None
+            if failures > self._retries or would_repeat or not may_pass(error):
+                is_reached = self._has_connected or any(map(has_answered, list(self._clients)))
+                if is_shared(task, outcome, is_reached):
                     raise failure(reply, error)
                 return outcome
             seconds = self._backoff.extend(failures, error.retry_after)
             log.warning("A job failed, and is tried again in %.1f s: %s", seconds, error)
 
     def _attempt(self, task: Task) -> Outcome:
+        keeper = functools.partial(self.caller.holding_up, threading.current_thread())
         while True:
             self._backoff.wait(self._stopped)
-            give_back = self._slots.take(None, self._await_slot)
+            give_back = self._slots.take(None, self._await_slot, keeper)
             try:
                 if not self._backoff.remaining():  # a pause may have begun meanwhile
                     executor = self._executor
@@ -119,7 +150,7 @@ class Crew:
             finally:
                 give_back()
 
-    def _await_slot(self, place: threading.Event, seconds: float) -> bool:
+    def _await_slot(self, place: Latch, seconds: float) -> bool:
         is_admitted = place.wait(seconds)
         self._check_not_stopped()
         return is_admitted
@@ -136,7 +167,7 @@ class Crew:
     def _there(self, task: Task, executor: Executor) -> Outcome:
         future = executor.submit(run_in_worker, task, os.urandom(16).hex())
         while not future.done():  # `wait` alone misses a future that the executor dropped
-            if self._stopped.is_set():
+            if self._stopped.is_set:
                 future.cancel()
                 raise _Stopped
             wait([future], SLICE)
@@ -146,5 +177,5 @@ class Crew:
         self._has_connected = True
 
     def _check_not_stopped(self) -> None:
-        if self._stopped.is_set():
+        if self._stopped.is_set:
             raise _Stopped

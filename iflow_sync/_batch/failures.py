@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import re
-import threading
 import time
 
 from .._deadline import SLICE
@@ -19,6 +18,7 @@ from .._errors import (
     UnsupportedOptionError,
 )
 from .._secrets import secret_values
+from .._transports.threads import Latch
 from .task import Outcome, Task
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
@@ -74,6 +74,6 @@ class Backoff:
     def remaining(self) -> float:
         return max(0.0, self._until - time.monotonic())
 
-    def wait(self, stopped: threading.Event) -> None:
+    def wait(self, stopped: Latch) -> None:
         while (seconds := self.remaining()) and not stopped.wait(min(seconds, SLICE)):
             pass

@@ -5,49 +5,75 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-import attrs
-
 from .._options import Options
-from .._schema import shape_of
+from .forms import Forms, type_form
 from .task import Task
 
-_ALWAYS = ("model", "system_prompt", "append_system_prompt", "state")
-_NEVER = frozenset(
-    ("api_key", "headers", "cwd", "log_level", "timeout", "connect_timeout", "idle_timeout")
+_NO_BEARING = frozenset(
+    """timeout connect_timeout idle_timeout permission_timeout keep_warm log_level session_name
+    max_message_size max_buffer_size auto_start_process process_start_port on_message on_tool_use
+    on_tool_result on_usage on_error on_frame""".split()  # noqa: SIM905
 )
+_USER_CODE = ("tools", "on_permission_request", "on_question")
+_FOLDER_LISTS = ("add_dirs", "file_allowed_dirs")
 
 
-def fingerprint(task: Task, settings: Options, folder: str) -> str:
+class Fingerprints:
     """`folder` is the checkpoint's, so that it can move together with the workspace."""
-    given: Mapping[str, Any] = task.options
-    names = (name for name in {*_ALWAYS, *task.own_options} - _NEVER if not name.startswith("on_"))
-    cwd = settings.cwd
-    if settings.remote is None:
-        with suppress(ValueError):  # on another drive
-            cwd = os.path.relpath(cwd, folder)
-    facts = {
-        "prompt": task.prompt.text,
-        "files": [(os.path.basename(a.path), a.content) for a in task.prompt.attachments],
-        "output": None if task.output is None else shape_of(task.output).schema,
-        "cwd": PurePath(cwd).as_posix() if settings.protocol == "acp" else None,
-        "agent": settings.agent if isinstance(settings.agent, str) else None,
-        "options": {name: given[name] for name in names if given.get(name) is not None},
-    }
-    text = json.dumps(facts, sort_keys=True, default=_lasting_form)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        settings: Options,
+        output: Any,
+        total: int | None,
+        folder: str,
+    ) -> None:
+        self._folder = folder
+        self._output = None if output is None else type_form(output)
+        # Now, before a tool changes its own arguments. The batch's key may be rotated.
+        names = options.keys() - {"api_key"}
+        shared = self._forms(names, options, settings, Forms(is_exact=False))
+        self._shared = {name: _digest(form) for name, form in shared.items()}
+        self._so_far = _digest(total)
+
+    def next(self, number: int, task: Task, settings: Options) -> str:
+        """Call once for each job, in order."""
+        forms = Forms(is_exact=True)
+        own = self._forms(task.own_options, task.options, settings, forms)
+        inherited = self._shared.keys() & task.options.keys() - task.own_options
+        options = {name: self._shared[name] for name in inherited}
+        options |= {name: _digest(form) for name, form in own.items()}
+        files = [(os.path.basename(a.path), a.content) for a in task.prompt.attachments]
+        id = _digest([task.prompt.text, files, self._output, options])
+        self._so_far = _digest([self._so_far, number, id])
+        # What cannot be told apart by its content is known only by its place in the run.
+        return self._so_far if forms.is_partial else id
+
+    def _forms(
+        self, names: Iterable[str], given: Mapping[str, Any], settings: Options, forms: Forms
+    ) -> dict[str, Any]:
+        def value(name: str) -> Any:
+            if name == "cwd":
+                return self._place(settings.cwd, settings)
+            if name in _FOLDER_LISTS:
+                return [self._place(path, settings) for path in getattr(settings, name)]
+            return given[name] if name in _USER_CODE else getattr(settings, name)
+
+        counted = (n for n in names if n not in _NO_BEARING and given.get(n) is not None)
+        return {name: forms.of_option(name, value(name)) for name in counted}
+
+    def _place(self, path: str, settings: Options) -> str:
+        if settings.remote is None:
+            with suppress(ValueError):  # on another drive
+                path = os.path.relpath(path, self._folder)
+        return PurePath(path).as_posix()
 
 
-def _lasting_form(value: Any) -> Any:
-    """A form that is the same in the next process, as an address in a `repr` is not."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set):
-        return sorted(map(_lasting_form, value), key=str)
-    if callable(value):
-        return getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)
-    return attrs.asdict(value, recurse=False) if attrs.has(type(value)) else str(value)
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import urlsplit
 
+from .._config import words
 from .._keywords import Keywords, check_names, lists_options
 from .._options import Options
 from .._prompt import Files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_SECURE = ("https", "wss")
 
 
 class Job:
@@ -36,6 +40,33 @@ def lasting(options: Keywords) -> Keywords:
     return cast(Keywords, values)
 
 
+class _Here(str):
+    """A `cwd` that nobody asked for: the current folder, as it was."""
+
+
 def pinned(options: Keywords, settings: Options) -> Keywords:
     """Options whose folder stays what it is now. An HTTP agent has none, and would refuse one."""
-    return {**options, "cwd": settings.cwd} if settings.protocol == "acp" else options
+    if settings.protocol != "acp":
+        return options
+    given = options.get("cwd")
+    is_chosen = given is not None and not isinstance(given, _Here)
+    return {**options, "cwd": settings.cwd if is_chosen else _Here(settings.cwd)}
+
+
+def merged(inherited: Keywords, own: Keywords) -> Keywords:
+    """`own` over `inherited`, less what was meant for another end than the one that `own` names."""
+    both: Keywords = {**inherited, **own}
+    dropped = {"api_key", "headers"} if _other_end(both) != _other_end(inherited) else set()
+    is_http = own.get("protocol") not in (None, "acp")
+    if is_http or (own.get("remote") is not None and isinstance(inherited.get("cwd"), _Here)):
+        dropped.add("cwd")
+    return cast(Keywords, {n: v for n, v in both.items() if n in own or n not in dropped})
+
+
+def _other_end(options: Keywords) -> Any:
+    try:
+        url = urlsplit(options.get("url") or "")
+        origin = url.scheme, url.hostname, url.port or (443 if url.scheme in _SECURE else 80)
+        return origin, words(options.get("agent") or ()), options.get("base_url")
+    except (AttributeError, TypeError, ValueError):  # checking the options will say what is wrong
+        return object()

@@ -11,7 +11,7 @@ from .._backends import backend_for
 from .._callbacks import Callbacks
 from .._client import Client, split
 from .._enums import StopReason
-from .._errors import IFlowError, fresh
+from .._errors import AgentConnectionError, IFlowError, fresh
 from .._keywords import Keywords
 from .._prompt import Prompt
 from .._reply import Reply
@@ -23,6 +23,7 @@ class Outcome:
     has_connected: bool
     answer: str = ""
     """The text that `reply.value` was read from."""
+    was_sent: bool = False
 
 
 @frozen(repr=False)  # executors log their tasks, and the options hold keys
@@ -42,11 +43,14 @@ class Task:
     def attempt(self, client: Client, on_connect: Callable[[], None] = lambda: None) -> Outcome:
         """A failure of the job is an outcome. An exception in the user's code is raised."""
         has_connected = False
+        is_lazy = client._options.protocol == "agui"  # connecting sends nothing, so proves nothing
         try:
             try:
                 client.connect()
                 has_connected = True
-                on_connect()
+                if not is_lazy:
+                    on_connect()
+                client._need_own_conversation()
                 run = client._start(self.prompt, self.output, None)
             except (IFlowError, OSError, ValueError) as error:
                 if not isinstance(error, IFlowError) and not self.own_options:
@@ -54,11 +58,13 @@ class Task:
                 return Outcome(failed(error), has_connected)
             turn = run._cursor.turn
             try:
-                return Outcome(run.wait(), True, turn.last_passage)
+                return Outcome(run.wait(), True, turn.last_passage, was_sent=True)
             except IFlowError as error:
                 if error.reply is None or error.reply is not turn.reply:
                     raise
-                return Outcome(error.reply, True)
+                is_down = isinstance(error, AgentConnectionError) or error.phase == "connect"
+                is_silent = is_lazy and is_down and error.code is None and not has_answered(client)
+                return Outcome(error.reply, not is_silent, was_sent=True)
         finally:
             end(client)
 
@@ -66,6 +72,11 @@ class Task:
 def run_in_worker(task: Task, _unique: str) -> Outcome:
     """Dask runs equal calls only once, so each call has an argument that is like no other."""
     return task.attempt(task.client())
+
+
+def has_answered(client: Client) -> bool:
+    turn = client._conversation.turn
+    return turn is not None and bool(turn.pulse or turn.bytes_taken)
 
 
 def end(client: Client) -> None:

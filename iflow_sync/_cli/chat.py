@@ -102,17 +102,26 @@ class _Chat:
             if prompt.strip() in ("/exit", "/quit"):
                 return False
             if prompt.strip():
-                self._turn(prompt)
+                self._answer(prompt)
         except EOFError:
             self._screen.note("")
             return False
         except KeyboardInterrupt:
             self._screen.note("", "Ctrl-D or /exit leaves.")
-        except AgentConnectionError:
-            raise
-        except IFlowError as error:
-            self._screen.complain(explain(error))
         return True
+
+    def _answer(self, prompt: str) -> None:
+        try:
+            self._turn(prompt)
+        except BrokenPipeError:
+            raise
+        except (IFlowError, OSError, ValueError) as error:
+            backend = self._client._conversation.backend
+            # Over HTTP each turn connects anew, so the next one may get through.
+            is_final = backend.lost or backend.options.protocol == "acp"
+            if isinstance(error, AgentConnectionError) and is_final:
+                raise
+            self._screen.complain(explain(error))
 
     def _read_prompt(self) -> str:
         if sys.stdout.isatty():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -56,4 +57,6 @@ def _job(text: str) -> Json:
     paths = files if isinstance(files, list) else [] if files is None else [files]
     if not all(isinstance(path, str) for path in paths):
         raise ValueError('"files" is a path or a list of paths.')
+    if isinstance(job.get("id"), (float, list, dict)):  # `loads` rounds integers over 64 bits
+        job["id"] = json.loads(text)["id"]
     return job
