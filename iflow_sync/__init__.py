@@ -5,17 +5,7 @@ __version__ = "0.1.0"
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._client import Client, close_idle_agents, query
-from ._enums import (
-    HookEventType,
-    MessageType,
-    PermissionMode,
-    Status,
-    StopReason,
-    ToolCallStatus,
-    ToolKind,
-)
-from ._errors import (
+from ._base.errors import (
     AgentConnectionError,
     AgentError,
     AgentNotFoundError,
@@ -30,7 +20,17 @@ from ._errors import (
     SessionNotFoundError,
     UnsupportedOptionError,
 )
-from ._messages import (
+from ._client import Client, close_idle_agents, query
+from ._data.enums import (
+    HookEventType,
+    MessageType,
+    PermissionMode,
+    Status,
+    StopReason,
+    ToolCallStatus,
+    ToolKind,
+)
+from ._data.messages import (
     AssistantMessage,
     ErrorMessage,
     Message,
@@ -44,26 +44,32 @@ from ._messages import (
     UsageMessage,
     UserMessage,
 )
-from ._reply import Reply
+from ._data.reply import Reply
+from ._data.values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 from ._run import Run
-from ._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Question, SessionInfo, Usage
 
 # These are imported on first use, so that a short script starts sooner.
 if TYPE_CHECKING:
     from ._agents.remote import SSH, Docker
     from ._batch.job import Job
-    from ._config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
+    from ._data.config import CommandConfig, HookConfig, MCPServerConfig, Prices, SubAgentConfig
+    from ._data.serialise import to_dict
     from ._pool import Pool
-    from ._serialise import to_dict
-    from ._tools import Tool, tool
+    from ._tools.definition import Tool, tool
 else:
     _LAZY = {
         "._agents.remote": ("SSH", "Docker"),
         "._batch.job": ("Job",),
-        "._config": ("CommandConfig", "HookConfig", "MCPServerConfig", "Prices", "SubAgentConfig"),
+        "._data.config": (
+            "CommandConfig",
+            "HookConfig",
+            "MCPServerConfig",
+            "Prices",
+            "SubAgentConfig",
+        ),
         "._pool": ("Pool",),
-        "._serialise": ("to_dict",),
-        "._tools": ("Tool", "tool"),
+        "._data.serialise": ("to_dict",),
+        "._tools.definition": ("Tool", "tool"),
     }
 
     def __getattr__(name):

@@ -8,19 +8,19 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from . import _options
 from ._backends import Backend, backend_for
-from ._callbacks import Callbacks
+from ._base.deadline import NEVER, Deadline
+from ._base.errors import IFlowError, UnsupportedOptionError
 from ._conversation import Conversation
-from ._deadline import NEVER, Deadline
-from ._enums import PermissionMode, Status
-from ._errors import IFlowError, UnsupportedOptionError
+from ._data import options as _options
+from ._data.callbacks import Callbacks
+from ._data.enums import PermissionMode, Status
+from ._data.messages import AssistantMessage, Message
+from ._data.prompt import Files, Prompt, compose
+from ._data.reply import Reply
+from ._data.values import HistoryEntry, SessionInfo, Usage
 from ._keywords import Keywords, check_names, lists_options
-from ._messages import AssistantMessage, Message
-from ._prompt import Files, Prompt, compose
-from ._reply import Reply
 from ._run import Cursor, Run, whole
-from ._values import HistoryEntry, SessionInfo, Usage
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -228,7 +228,7 @@ class Client:
         conversation, deadline = self._conversation, self._deadline(timeout)
         instructions, review = "", None
         if output is not None:
-            from ._output import Output
+            from ._turns.output import Output
 
             review = Output(output)
             instructions = review.instructions
@@ -287,7 +287,7 @@ def split(keywords: Keywords) -> tuple[_options.Options, Callbacks]:
             raise TypeError(f"{name}= takes a plain function. Leave out `async`.")
     callbacks = Callbacks(**handlers)
     if (tools := settings.pop("tools", None)) is not None:
-        from ._tools import by_name
+        from ._tools.definition import by_name
 
         callbacks.tools = by_name(tools)
         settings["tools"] = tuple(tool.spec for tool in callbacks.tools.values())

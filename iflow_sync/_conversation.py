@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
-from . import _fork
 from ._backends import Backend, backend_for
-from ._deadline import NEVER, SLICE, Deadline
-from ._enums import HookEventType, Status
-from ._errors import (
+from ._base import fork as _fork
+from ._base.deadline import NEVER, SLICE, Deadline
+from ._base.errors import (
     AgentConnectionError,
     AgentError,
     IFlowError,
@@ -21,11 +20,12 @@ from ._errors import (
     fresh,
     without_frames,
 )
-from ._hooks import run_hooks
-from ._prompt import Prompt
-from ._transports.threads import spawn
-from ._turn import Turn
-from ._values import Usage
+from ._base.threads import spawn
+from ._data.enums import HookEventType, Status
+from ._data.prompt import Prompt
+from ._data.values import Usage
+from ._turns.hooks import run_hooks
+from ._turns.turn import Turn
 
 _T = TypeVar("_T")
 _CLOSED = "The client is closed. Make a new Client; session_id= goes on with the conversation."

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 if TYPE_CHECKING:
     from ._agents.remote import Remote
-    from ._config import CommandConfig, MCPServerConfig, Prices, SubAgentConfig
-    from ._errors import IFlowError
-    from ._messages import Message, PermissionRequest, ToolCallMessage, ToolResultMessage
-    from ._tools import Tool
-    from ._values import Question, Usage
+    from ._base.errors import IFlowError
+    from ._data.config import CommandConfig, MCPServerConfig, Prices, SubAgentConfig
+    from ._data.messages import Message, PermissionRequest, ToolCallMessage, ToolResultMessage
+    from ._data.values import Question, Usage
+    from ._tools.definition import Tool
 
 _Path = str | os.PathLike[str]
 _F = TypeVar("_F", bound=Callable[..., Any])

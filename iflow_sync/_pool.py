@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, cast
 from attrs import evolve
 
 from ._backends import backend_for
+from ._base.errors import AgentConnectionError
 from ._batch.caller import wait_serving
 from ._batch.failures import Backoff
 from ._batch.job import Job, lasting, merged, pinned
 from ._client import Client, one_turn, split
 from ._conversation import Conversation
-from ._errors import AgentConnectionError
+from ._data.prompt import Files
+from ._data.reply import Reply
 from ._keywords import Keywords, lists_options
-from ._prompt import Files
-from ._reply import Reply
 from ._slots import Slots
 
 if TYPE_CHECKING:

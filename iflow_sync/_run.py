@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator, Iterator
 from queue import Empty
 from typing import Any
 
-from ._callbacks import Callbacks, Job
+from ._base.deadline import NEVER, Deadline
+from ._base.errors import IFlowError, IncompleteReplyError, fresh
 from ._conversation import Conversation
-from ._deadline import NEVER, Deadline
-from ._errors import IFlowError, IncompleteReplyError, fresh
-from ._messages import (
+from ._data.callbacks import Callbacks, Job
+from ._data.messages import (
     AssistantMessage,
     ErrorMessage,
     Message,
@@ -22,8 +22,8 @@ from ._messages import (
     UnknownMessage,
     UsageMessage,
 )
-from ._reply import Reply
-from ._turn import Turn
+from ._data.reply import Reply
+from ._turns.turn import Turn
 
 _BRIEF = 0.05
 _TIME_TO_BEGIN = 2.0  # for a thread to read the run that it started, before a waiting one does

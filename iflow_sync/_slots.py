@@ -6,10 +6,10 @@ import itertools
 import threading
 from collections.abc import Callable
 
-from . import _fork
-from ._deadline import Deadline
-from ._errors import AgentConnectionError, AgentTimeoutError
-from ._transports.threads import Latch
+from ._base import fork as _fork
+from ._base.deadline import Deadline
+from ._base.errors import AgentConnectionError, AgentTimeoutError
+from ._base.threads import Latch
 
 Keeper = Callable[[], threading.Thread | None]
 """Names the thread without which a slot will not be given back, if there is one."""

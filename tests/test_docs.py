@@ -42,7 +42,7 @@ def pages(chosen):
 @pytest.fixture
 def stand_ins(monkeypatch):
     """Check each example's options as they are, then point them at an agent of this test's."""
-    parse = iflow_sync._options.parse
+    parse = iflow_sync._data.options.parse
 
     def redirected(settings, callbacks):
         protocol = parse(settings, callbacks).protocol
@@ -57,7 +57,7 @@ def stand_ins(monkeypatch):
     edit = ToolCall("edit", {"file_path": "a.py"}, kind="edit", ask=True)
     typed = {"JSON Schema": '[{"file": "a.py", "line": 3}]'}
     with ExitStack() as stack, ScriptedAgent([edit, "Done."], when=typed) as agent:
-        monkeypatch.setattr(iflow_sync._options, "parse", redirected)
+        monkeypatch.setattr(iflow_sync._data.options, "parse", redirected)
         monkeypatch.setattr("builtins.input", lambda prompt="": "y")
         yield
 

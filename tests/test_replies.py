@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -289,3 +290,11 @@ def test_calls_that_reuse_an_id_stay_apart(stage):
     reply = stage.script([*read("a"), *read("b")]).client(on_tool_use=used.append).chat("Go")
     assert [call.input["path"] for call in reply.tool_calls] == ["a", "b"]
     assert [call.id for call in used] == [call.id for call in reply.tool_calls]
+
+
+def test_a_reply_that_an_earlier_release_pickled_opens_whole():
+    reply = pickle.loads((Path(__file__).parent / "data" / "reply.pickle").read_bytes())
+    assert (reply, reply.usage, reply.plan[0].content) == ("你好", Usage(10, 2, 0), "Edit")
+    assert reply.tool_calls[0].diffs == (Diff("a.py", "x\n", "y\n"),)
+    assert reply.denied[0].input == {"command": "ls"}
+    assert (type(reply.error), reply.stop_reason) == (IncompleteReplyError, "max_tokens")

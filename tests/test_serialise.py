@@ -35,7 +35,7 @@ from iflow_sync import (
     UserMessage,
     to_dict,
 )
-from iflow_sync._serialise import reply_from_dict
+from iflow_sync._data.serialise import reply_from_dict
 from iflow_sync.testing import Plan, ScriptedAgent, Stop, Tokens, ToolCall
 
 HELPER = AgentInfo("a-1", 0, "task", 5, "explorer")

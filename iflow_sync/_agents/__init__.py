@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 
-from .._json import Json
+from .._base.json import Json
 from .profile import Profile
 
 NAMES = ("iflow", "qwen", "claude", "opencode", "gemini", "codex")

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from attrs import frozen
 
-from .._errors import AgentNotFoundError, UnsupportedOptionError
-from .._options import Options
+from .._base.errors import AgentNotFoundError, UnsupportedOptionError
+from .._data.options import Options
 from .._transports.addresses import is_listening, is_loopback, public_url
 from .._transports.programs import find_program
 from . import NAMES, profile_named, real_profiles

@@ -9,14 +9,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from .._config import MCPServerConfig, SubAgentConfig
-from .._consulting import ask_questions
-from .._enums import PermissionMode, StopReason, ToolKind
-from .._errors import IFlowError
-from .._gate import Gate
-from .._json import Json
-from .._options import Options
-from .._values import AgentInfo, Question, Usage
+from .._base.errors import IFlowError
+from .._base.json import Json
+from .._data.config import MCPServerConfig, SubAgentConfig
+from .._data.enums import PermissionMode, StopReason, ToolKind
+from .._data.options import Options
+from .._data.values import AgentInfo, Question, Usage
+from .._turns.consulting import ask_questions
+from .._turns.gate import Gate
 from .mcp_names import plain
 from .profile import (
     AgentRequest,

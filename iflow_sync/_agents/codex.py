@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
-from .._enums import PermissionMode, ToolKind
-from .._json import Json
-from .._options import Options
+from .._base.json import Json
+from .._data.enums import PermissionMode, ToolKind
+from .._data.options import Options
 from .profile import CallState, Launch, Profile, Site, Support, enforced, works
 from .remote_script import files_question
 from .settings_files import home_folder

@@ -7,11 +7,11 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from .._enums import StopReason
-from .._errors import AgentError, AuthError, IFlowError
-from .._failures import classify
-from .._json import Json, loads
-from .._values import Usage
+from .._base.errors import AgentError, AuthError, IFlowError
+from .._base.failures import classify
+from .._base.json import Json, loads
+from .._data.enums import StopReason
+from .._data.values import Usage
 
 _LONGEST_KEPT = 32 << 20
 _LONGEST_QUOTE = 2000

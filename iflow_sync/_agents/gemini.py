@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from .._enums import ToolKind
-from .._errors import IFlowError
-from .._json import Json
-from .._turn import Turn
-from .._values import Usage
+from .._base.errors import IFlowError
+from .._base.json import Json
+from .._data.enums import ToolKind
+from .._data.values import Usage
+from .._turns.turn import Turn
 from . import gemini_launch
 from .gemini_launch import KINDS, can_trust_workspace
 from .profile import CallState, Launch, Profile, Site, Support, enforced, usage_from, works

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .._enums import ToolKind
-from .._json import Json
-from .._options import Options
+from .._base.json import Json
+from .._data.enums import ToolKind
+from .._data.options import Options
 from .profile import Launch, Site
 from .settings_files import as_text, copies, home_folder, layered, read_settings
 from .tool_lists import hidden_tools

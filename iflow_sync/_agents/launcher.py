@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from .._deadline import Deadline
-from .._errors import AgentConnectionError
-from .._options import Options
+from .._base.deadline import Deadline
+from .._base.errors import AgentConnectionError
+from .._data.options import Options
 from .._transports import Transport
 from .._transports.addresses import free_port, is_listening
 from .profile import Launch, Profile, Site

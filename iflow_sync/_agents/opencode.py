@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from .._config import MCPServerConfig
-from .._enums import HookEventType, PermissionMode, ToolCallStatus, ToolKind
-from .._errors import IFlowError
-from .._json import Json
-from .._options import Options
-from .._values import Usage
+from .._base.errors import IFlowError
+from .._base.json import Json
+from .._data.config import MCPServerConfig
+from .._data.enums import HookEventType, PermissionMode, ToolCallStatus, ToolKind
+from .._data.options import Options
+from .._data.values import Usage
 from .mcp_names import plain
 from .opencode_launch import KINDS, PYTHON_SERVER, Setup
 from .profile import (

@@ -10,11 +10,11 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from .._enums import HookEventType, PermissionMode, ToolKind
-from .._gate import READING, Gate
-from .._json import Json
-from .._messages import PermissionRequest
-from .._options import Options
+from .._base.json import Json
+from .._data.enums import HookEventType, PermissionMode, ToolKind
+from .._data.messages import PermissionRequest
+from .._data.options import Options
+from .._turns.gate import READING, Gate
 from .mcp_names import plain
 from .profile import Launch, Site
 from .remote_script import program_question, project_files_question

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, Protocol
 
 from attrs import Factory, define, field, frozen
 
-from .._config import MCPServerConfig
-from .._enums import ToolCallStatus, ToolKind, Word
-from .._errors import IFlowError, UnsupportedOptionError
-from .._failures import classify
-from .._gate import Refusal
-from .._json import Json
-from .._messages import ToolContent
-from .._options import Options
-from .._turn import Turn
-from .._values import AgentInfo, Diff, Usage
+from .._base.errors import IFlowError, UnsupportedOptionError
+from .._base.failures import classify
+from .._base.json import Json
+from .._data.config import MCPServerConfig
+from .._data.enums import ToolCallStatus, ToolKind, Word
+from .._data.messages import ToolContent
+from .._data.options import Options
+from .._data.values import AgentInfo, Diff, Usage
+from .._turns.gate import Refusal
+from .._turns.turn import Turn
 
 _PATH_KEYS = ("file_path", "filePath", "filepath", "absolute_path", "path", "notebook_path")
 _ZERO_WIDTH_SPACE = "\u200b"  # JavaScript's and Rust's trim() both leave it

@@ -7,14 +7,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from .._consulting import ask_questions
-from .._enums import PermissionMode, ToolKind
-from .._errors import IFlowError
-from .._gate import Refusal
-from .._json import Json
-from .._options import Options
-from .._turn import Turn
-from .._values import AgentInfo, Question
+from .._base.errors import IFlowError
+from .._base.json import Json
+from .._data.enums import PermissionMode, ToolKind
+from .._data.options import Options
+from .._data.values import AgentInfo, Question
+from .._turns.consulting import ask_questions
+from .._turns.gate import Refusal
+from .._turns.turn import Turn
 from . import qwen_launch
 from .profile import (
     AgentRequest,

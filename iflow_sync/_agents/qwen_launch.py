@@ -16,10 +16,10 @@ import os
 import sys
 from pathlib import Path
 
-from .._config import SubAgentConfig
-from .._enums import ToolKind
-from .._json import Json
-from .._options import Options
+from .._base.json import Json
+from .._data.config import SubAgentConfig
+from .._data.enums import ToolKind
+from .._data.options import Options
 from .profile import Launch, Site
 from .settings_files import as_text, copies, home_folder, layered, read_settings
 from .tool_lists import hidden_tools, named_tools

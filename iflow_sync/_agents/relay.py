@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._errors import AgentError, AuthError, ContextWindowError, IFlowError
-from .._json import Json, dumps, loads
+from .._base.errors import AgentError, AuthError, ContextWindowError, IFlowError
+from .._base.json import Json, dumps, loads
 from .._transports.addresses import public_url
 from .._transports.loopback import Exchange, LoopbackServer
-from .._turn import Turn
+from .._turns.turn import Turn
 from .completions import Reading, failure
 from .profile import Endpoint
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from attrs import Attribute, field, frozen
 
 if TYPE_CHECKING:
-    from .._deadline import Deadline
-    from .._options import Options
+    from .._base.deadline import Deadline
+    from .._data.options import Options
     from .._transports import Transport
     from .._transports.process import Process
     from .profile import Profile, Site

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from .._deadline import Deadline
-from .._errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
-from .._options import MEBIBYTE, Options
+from .._base.deadline import Deadline
+from .._base.errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
+from .._base.threads import Latch
+from .._data.options import MEBIBYTE, Options
 from .._transports import Transport
 from .._transports.process import Process
 from .._transports.stdio import StdioTransport
-from .._transports.threads import Latch
 from . import remote_script
 from .profile import Profile, Site
 from .remote_script import ANSWER_IS, ANSWERER, LOADER, NO_FOLDER, NO_PROGRAM

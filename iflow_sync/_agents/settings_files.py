@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from .._errors import AgentError
-from .._json import Json, dumps, loads
-from .._options import Options
+from .._base.errors import AgentError
+from .._base.json import Json, dumps, loads
+from .._data.options import Options
 
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 

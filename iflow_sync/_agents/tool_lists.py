@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from .._enums import ToolKind
-from .._options import Options
+from .._data.enums import ToolKind
+from .._data.options import Options
 from . import real_profiles
 from .profile import Profile
 

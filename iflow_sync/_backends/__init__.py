@@ -7,16 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from .._callbacks import Job
-from .._deadline import Deadline
-from .._errors import AgentConnectionError, IFlowError, UnsupportedOptionError
-from .._gate import Gate
-from .._json import Json
-from .._options import Options
-from .._prompt import Prompt
-from .._record import Record
-from .._turn import Turn
-from .._values import HistoryEntry, SessionInfo
+from .._base.deadline import Deadline
+from .._base.errors import AgentConnectionError, IFlowError, UnsupportedOptionError
+from .._base.json import Json
+from .._data.callbacks import Job
+from .._data.options import Options
+from .._data.prompt import Prompt
+from .._data.values import HistoryEntry, SessionInfo
+from .._turns.gate import Gate
+from .._turns.record import Record
+from .._turns.turn import Turn
 
 
 class Backend(ABC):

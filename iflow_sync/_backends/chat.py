@@ -12,19 +12,19 @@ from urllib.parse import urlencode, urlsplit
 
 from attrs import evolve
 
-from .. import _json
-from .._consulting import ask_permission
-from .._deadline import Deadline
-from .._enums import PermissionMode, StopReason
-from .._errors import IFlowError, ProtocolError
-from .._json import Json, SplitPairs
-from .._messages import PermissionRequest, UnknownMessage
-from .._options import Options
-from .._prompt import Prompt
-from .._transports import threads
+from .._base import json as _json
+from .._base import threads
+from .._base.deadline import Deadline
+from .._base.errors import IFlowError, ProtocolError
+from .._base.json import Json, SplitPairs
+from .._data.enums import PermissionMode, StopReason
+from .._data.messages import PermissionRequest, UnknownMessage
+from .._data.options import Options
+from .._data.prompt import Prompt
 from .._transports.addresses import is_loopback
 from .._transports.http import Answer, Http, cut_short
-from .._turn import Turn
+from .._turns.consulting import ask_permission
+from .._turns.turn import Turn
 from . import chat_events
 from .chat_events import Decoder
 from .http import MALFORMED, HttpBackend, Outcome, bearer, prompt_text, show_frame

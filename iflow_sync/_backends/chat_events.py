@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 
 from attrs import asdict, evolve, fields_dict
 
-from .. import _errors, _json
-from .._enums import StopReason, ToolCallStatus, ToolKind
-from .._errors import IFlowError
-from .._failures import classify
-from .._json import Json
-from .._messages import (
+from .._base import errors as _errors
+from .._base import json as _json
+from .._base.errors import IFlowError
+from .._base.failures import classify
+from .._base.json import Json
+from .._data.enums import StopReason, ToolCallStatus, ToolKind
+from .._data.messages import (
     AssistantMessage,
     ErrorMessage,
     Message,
@@ -30,10 +31,10 @@ from .._messages import (
     UnknownMessage,
     UserMessage,
 )
-from .._prompt import Prompt
-from .._record import Record
-from .._reply import Reply
-from .._values import AgentInfo, Diff, HistoryEntry, PlanEntry, Usage
+from .._data.prompt import Prompt
+from .._data.reply import Reply
+from .._data.values import AgentInfo, Diff, HistoryEntry, PlanEntry, Usage
+from .._turns.record import Record
 
 _T = TypeVar("_T")
 Event = tuple[str, Json]

@@ -13,18 +13,18 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from .._deadline import Deadline
-from .._enums import HookEventType, PermissionMode
-from .._errors import IFlowError, ProtocolError, UnsupportedOptionError
-from .._gate import Refusal
-from .._json import Json
-from .._messages import PermissionRequest
-from .._options import Options, permission_mode
-from .._prompt import Prompt
-from .._transports import threads
+from .._base import threads
+from .._base.deadline import Deadline
+from .._base.errors import IFlowError, ProtocolError, UnsupportedOptionError
+from .._base.json import Json
+from .._data.enums import HookEventType, PermissionMode
+from .._data.messages import PermissionRequest
+from .._data.options import Options, permission_mode
+from .._data.prompt import Prompt
 from .._transports.headers import check_headers
 from .._transports.http import Http
-from .._turn import Turn
+from .._turns.gate import Refusal
+from .._turns.turn import Turn
 from . import Backend
 
 Outcome = tuple[str, str | None]

@@ -11,12 +11,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from .._backends import backend_for
+from .._base.errors import IFlowError, UnsupportedOptionError
 from .._client import Client, split
-from .._errors import IFlowError, UnsupportedOptionError
+from .._data.options import Options
+from .._data.prompt import compose
+from .._data.reply import Reply
 from .._keywords import Keywords
-from .._options import Options
-from .._prompt import compose
-from .._reply import Reply
 from .caller import serve
 from .crew import Crew
 from .job import Job, merged, pinned
@@ -46,7 +46,7 @@ class Batch:
                 "Each job is a new conversation, so map() takes no session_id=. Give it to a Job."
             )
         if output is not None:
-            from .._output import Output
+            from .._turns.output import Output
 
             Output(output)
         self._prompts = iter(prompts)

@@ -17,14 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import asdict, field, frozen
 
-from .. import _fork
-from .._callbacks import Callbacks
-from .._deadline import SLICE, Deadline
-from .._tools import Tool
-from .._transports.threads import Latch
+from .._base import fork as _fork
+from .._base.deadline import SLICE, Deadline
+from .._base.threads import Latch
+from .._data.callbacks import Callbacks
+from .._tools.definition import Tool
 
 if TYPE_CHECKING:
-    from .._json_schema import Shape
+    from .._schemas.json_schema import Shape
 
 _GLANCE = 0.01
 

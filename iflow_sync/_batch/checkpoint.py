@@ -6,13 +6,13 @@ import os
 import sqlite3
 from typing import Any, NamedTuple
 
-from .._json import dumps, loads
-from .._log import log
-from .._options import Options
-from .._output import Output
-from .._reply import Reply
-from .._secrets import secret_values
-from .._serialise import reply_from_dict, to_dict
+from .._base.json import dumps, loads
+from .._base.log import log
+from .._base.secrets import secret_values
+from .._data.options import Options
+from .._data.reply import Reply
+from .._data.serialise import reply_from_dict, to_dict
+from .._turns.output import Output
 from .journal import Journal
 from .task import Outcome
 

@@ -11,14 +11,14 @@ from concurrent.futures import Executor, wait
 from contextlib import suppress
 from queue import SimpleQueue
 
+from .._base.deadline import NEVER, SLICE, Deadline
+from .._base.errors import IFlowError
+from .._base.log import log
+from .._base.threads import Latch
 from .._client import Client
-from .._deadline import NEVER, SLICE, Deadline
-from .._errors import IFlowError
-from .._log import log
 from .._run import failure
 from .._slots import Slots
-from .._transports.threads import Latch
-from .._turn import CANCEL_GRACE
+from .._turns.turn import CANCEL_GRACE
 from .caller import Caller, await_news
 from .failures import Backoff, is_shared, may_pass
 from .task import Outcome, Task, end, has_answered, run_in_worker

@@ -6,8 +6,8 @@ import random
 import re
 import time
 
-from .._deadline import SLICE
-from .._errors import (
+from .._base.deadline import SLICE
+from .._base.errors import (
     AgentConnectionError,
     AgentError,
     AgentNotFoundError,
@@ -17,8 +17,8 @@ from .._errors import (
     RateLimitError,
     UnsupportedOptionError,
 )
-from .._secrets import secret_values
-from .._transports.threads import Latch
+from .._base.secrets import secret_values
+from .._base.threads import Latch
 from .task import Outcome, Task
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0

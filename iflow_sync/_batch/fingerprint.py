@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from .._options import Options
+from .._data.options import Options
 from .forms import Forms, type_form
 from .task import Task
 

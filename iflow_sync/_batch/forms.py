@@ -22,9 +22,9 @@ from uuid import UUID
 
 import attrs
 
-from .._hints import fields_of, is_record
-from .._secrets import secret_values
-from .._tools import _SETTINGS
+from .._base.secrets import secret_values
+from .._schemas.hints import fields_of, is_record
+from .._tools.definition import _SETTINGS
 
 _WRITTEN = (bytes, Decimal, UUID, PurePath, datetime.date, datetime.time, datetime.timedelta)
 _URL = re.compile(r"(?i)(https?|wss?)://\S+")

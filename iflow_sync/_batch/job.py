@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
-from .._config import words
+from .._data.config import words
+from .._data.options import Options
+from .._data.prompt import Files
 from .._keywords import Keywords, check_names, lists_options
-from .._options import Options
-from .._prompt import Files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

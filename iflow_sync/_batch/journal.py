@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from .. import _fork
-from .._json import dumps, loads
+from .._base import fork as _fork
+from .._base.json import dumps, loads
 
 _FORMAT, _VERSION = "iflow_sync checkpoint", 1
 _HEADER = dumps({"format": _FORMAT, "version": _VERSION}) + b"\n"

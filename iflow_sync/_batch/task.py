@@ -8,13 +8,13 @@ from typing import Any
 from attrs import frozen
 
 from .._backends import backend_for
-from .._callbacks import Callbacks
+from .._base.errors import AgentConnectionError, IFlowError, fresh
 from .._client import Client, split
-from .._enums import StopReason
-from .._errors import AgentConnectionError, IFlowError, fresh
+from .._data.callbacks import Callbacks
+from .._data.enums import StopReason
+from .._data.prompt import Prompt
+from .._data.reply import Reply
 from .._keywords import Keywords
-from .._prompt import Prompt
-from .._reply import Reply
 
 
 @frozen

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._describe import one_line
-from .._errors import IFlowError
+from .._base.errors import IFlowError
+from .._dialogue.describe import one_line
 from . import batch, chat, doctor, serve
 from .failures import CLOSED_PIPE, INTERRUPTED, USAGE, exit_code, explain
 from .screen import Screen

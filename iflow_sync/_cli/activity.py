@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._describe import call_subject, one_line
-from .._enums import ToolCallStatus
-from .._messages import Message, PlanMessage, ToolCallMessage, ToolResultMessage
-from .._values import PlanEntry
+from .._data.enums import ToolCallStatus
+from .._data.messages import Message, PlanMessage, ToolCallMessage, ToolResultMessage
+from .._data.values import PlanEntry
+from .._dialogue.describe import call_subject, one_line
 from .screen import Screen
 
 _LONGEST_LINE = 160

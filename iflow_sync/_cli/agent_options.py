@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 from .._agents import DEMO, NAMES
 from .._agents.choice import name_or_command
 from .._agents.remote import SSH
-from .._enums import PermissionMode
-from .._options import PROTOCOLS
+from .._data.enums import PermissionMode
+from .._data.options import PROTOCOLS
 
 
 def _names(text: str) -> list[str]:

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import IO, TextIO
 
+from .._base.json import Json
 from .._batch.job import Job
-from .._json import Json
-from .._messages import PermissionRequest
+from .._data.messages import PermissionRequest
+from .._data.serialise import to_dict
 from .._pool import Pool
-from .._serialise import to_dict
 from .agent_options import add_agent_options, client_options
 from .failures import explain
 from .piped import stdin_is_terminal

@@ -8,13 +8,13 @@ import sys
 from contextlib import closing, suppress
 from itertools import groupby
 
+from .._base.errors import AgentConnectionError, IFlowError
 from .._client import Client
-from .._describe import answer_text, describe_usage
-from .._enums import StopReason
-from .._errors import AgentConnectionError, IFlowError
-from .._messages import Message
-from .._reply import Reply
-from .._serialise import to_dict
+from .._data.enums import StopReason
+from .._data.messages import Message
+from .._data.reply import Reply
+from .._data.serialise import to_dict
+from .._dialogue.describe import answer_text, describe_usage
 from .activity import Activity
 from .agent_options import add_agent_options, client_options
 from .failures import INTERRUPTED, explain

@@ -11,10 +11,10 @@ from typing import Any
 from attrs import define
 
 from .._agents import NAMES, profile_named
+from .._base.errors import AgentNotFoundError, IFlowError
 from .._client import Client, split
-from .._describe import one_line
-from .._errors import AgentNotFoundError, IFlowError
-from .._serialise import to_dict
+from .._data.serialise import to_dict
+from .._dialogue.describe import one_line
 from .agent_options import add_agent_options, client_options
 from .failures import exit_code, explain
 from .screen import Screen

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _errors
-from .._secrets import redact
+from .._base import errors as _errors
+from .._base.secrets import redact
 from .agent_options import with_flags
 
 FAILED, USAGE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141

@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 
-from .._asking import (
+from .._data.messages import PermissionRequest
+from .._data.values import Question
+from .._dialogue.asking import (
     chosen,
     consent,
     question_lines,
@@ -13,9 +15,7 @@ from .._asking import (
     request_details,
     request_heading,
 )
-from .._describe import one_line
-from .._messages import PermissionRequest
-from .._values import Question
+from .._dialogue.describe import one_line
 from .screen import Screen
 
 _KEYBOARD = "CONIN$" if sys.platform == "win32" else "/dev/tty"

@@ -7,8 +7,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from .._deadline import NEVER
-from .._options import MEBIBYTE
+from .._base.deadline import NEVER
+from .._data.options import MEBIBYTE
 
 _LARGEST = 32 * MEBIBYTE
 

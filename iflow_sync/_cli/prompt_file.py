@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TextIO
 
-from .._json import Json, loads
+from .._base.json import Json, loads
 
 FORMATS = ("text", "jsonl")
 _KEYS = ("prompt", "files", "id")

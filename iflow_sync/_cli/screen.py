@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .._describe import CONTROLS, one_line, visible, without_controls
-from .._json import dumps
-from .._log import log
+from .._base.json import dumps
+from .._base.log import log
+from .._dialogue.describe import CONTROLS, one_line, visible, without_controls
 from .agent_options import with_flags
 
 _TICK = 0.2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from .._errors import IFlowError
+from .._base.errors import IFlowError
 
 
 class Transport(Protocol):

@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from .. import _fork
-from .._errors import AgentConnectionError, IFlowError, ProtocolError
-from .threads import Latch, join, spawn
+from .._base import fork as _fork
+from .._base.errors import AgentConnectionError, IFlowError, ProtocolError
+from .._base.threads import Latch, join, spawn
 
 READ_SIZE = 64 * 1024  # larger buffers come from mmap, which makes each small read dear
 _SMALL = 4096

@@ -17,10 +17,10 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import websocket
 
-from .._errors import AgentConnectionError, AgentTimeoutError, AuthError, IFlowError
+from .._base.errors import AgentConnectionError, AgentTimeoutError, AuthError, IFlowError
+from .._base.threads import spawn
 from .addresses import is_loopback, public_url
 from .headers import check_headers
-from .threads import spawn
 
 _LONGEST_HEAD = 64 * 1024
 _PORTS = {"ws": 80, "wss": 443, "http": 80}

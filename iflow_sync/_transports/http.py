@@ -18,10 +18,12 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
-from .. import _fork, _json
-from .._deadline import Deadline
-from .._errors import AgentConnectionError, ProtocolError
-from . import sse, threads
+from .._base import fork as _fork
+from .._base import json as _json
+from .._base import threads
+from .._base.deadline import Deadline
+from .._base.errors import AgentConnectionError, ProtocolError
+from . import sse
 from .addresses import is_loopback, public_url
 from .http_adapter import Adapter
 from .http_errors import CHECK_PROTOCOL, network_error, status_error

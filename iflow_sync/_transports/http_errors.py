@@ -9,8 +9,8 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import BadStatusLine, RemoteDisconnected
 from typing import Any
 
-from .. import _json
-from .._errors import (
+from .._base import json as _json
+from .._base.errors import (
     AgentConnectionError,
     AgentError,
     AgentTimeoutError,
@@ -19,8 +19,8 @@ from .._errors import (
     ProtocolError,
     RateLimitError,
 )
-from .._failures import classify
-from .._secrets import redact
+from .._base.failures import classify
+from .._base.secrets import redact
 
 CHECK_PROTOCOL = "Check url= and protocol=."
 _LONGEST_QUOTE = 500

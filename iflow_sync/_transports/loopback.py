@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import _fork
-from .threads import Latch, join, spawn
+from .._base import fork as _fork
+from .._base.threads import Latch, join, spawn
 
 if TYPE_CHECKING:
     from email.message import Message

@@ -11,8 +11,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from .._base.threads import join, spawn
 from .loopback import Exchange
-from .threads import join, spawn
 
 LARGEST_BODY = 256 << 20
 _STRANGERS_PATIENCE = 10.0

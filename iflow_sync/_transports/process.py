@@ -13,11 +13,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .. import _fork
-from .._errors import AgentConnectionError, AgentNotFoundError
+from .._base import fork as _fork
+from .._base.errors import AgentConnectionError, AgentNotFoundError
+from .._base.threads import Latch, join, spawn
 from .pipe import Pipe
 from .programs import command_line
-from .threads import Latch, join, spawn
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:

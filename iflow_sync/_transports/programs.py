@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
-from .._errors import AgentNotFoundError
+from .._base.errors import AgentNotFoundError
 
 _WINDOWS_SUFFIXES = (".com", ".exe", ".bat", ".cmd")
 _NEVER_TEXT_IN_CMD = '"%\r\n'

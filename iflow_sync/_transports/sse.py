@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 
-from .._errors import ProtocolError
+from .._base.errors import ProtocolError
 
 Event = tuple[str, bytes]
 """An event's name (`message` if it has none) and its data."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._errors import IFlowError
+from .._base.errors import IFlowError
 from .duplex import PATIENCE, READ_SIZE, Duplex
 from .framing import Lines
 from .process import Process

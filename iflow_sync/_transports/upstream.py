@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from .. import _fork
+from .._base import fork as _fork
 from .addresses import is_loopback
 from .chunked import Response
 

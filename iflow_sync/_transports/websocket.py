@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from websocket import ABNF
 
-from .._errors import AgentConnectionError, IFlowError
+from .._base.errors import AgentConnectionError, IFlowError
 from .addresses import public_url
 from .duplex import READ_SIZE, Duplex
 from .framing import CLOSE, PING, PONG, TEXT, Frames

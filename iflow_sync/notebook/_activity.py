@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .._describe import call_subject, input_lines
-from .._differ import Differ
-from .._enums import ToolCallStatus
-from .._messages import ToolCallMessage, ToolResultMessage
-from .._reply import Reply
-from .._values import PlanEntry
+from .._base.differ import Differ
+from .._data.enums import ToolCallStatus
+from .._data.messages import ToolCallMessage, ToolResultMessage
+from .._data.reply import Reply
+from .._data.values import PlanEntry
+from .._dialogue.describe import call_subject, input_lines
 from . import _html
 from ._diffs import coloured, diff_excerpt
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from .._differ import Differ
-from .._values import Diff
+from .._base.differ import Differ
+from .._data.values import Diff
 from . import _html
 
 _TAGS = {"+": "ins", "-": "del"}

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
-from .._messages import Message, ToolCallMessage
-from .._reply import Reply
+from .._data.messages import Message, ToolCallMessage
+from .._data.reply import Reply
 from ._progress import Progress
 from ._views import View
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._describe import without_controls
+from .._dialogue.describe import without_controls
 from . import _html
 
 _LONGEST_HEAD = 40_000

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from .._describe import one_line, visible, without_controls
+from .._dialogue.describe import one_line, visible, without_controls
 
 # Colours are translucent or inherited, so that they suit any theme, light or dark.
 _STYLE = """

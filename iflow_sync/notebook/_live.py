@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._errors import IFlowError
-from .._messages import PermissionRequest
-from .._reply import Reply
+from .._base.errors import IFlowError
+from .._data.messages import PermissionRequest
+from .._data.reply import Reply
 from .._run import Run
 from ._display import INTERVAL, LiveDisplay, running_shell, watching
 from ._person import settle

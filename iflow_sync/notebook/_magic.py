@@ -10,7 +10,7 @@ from IPython.core.inputtransformer2 import cell_magic
 from IPython.core.magic import no_var_expand
 
 from .._client import Client
-from .._reply import Reply
+from .._data.reply import Reply
 from ._live import watch
 from ._person import answer, approve
 

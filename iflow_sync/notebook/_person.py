@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._asking import (
+from .._base.differ import Differ
+from .._data.messages import PermissionRequest
+from .._data.values import Question
+from .._dialogue.asking import (
     chosen,
     consent,
     question_lines,
@@ -12,10 +15,7 @@ from .._asking import (
     request_details,
     request_heading,
 )
-from .._describe import one_line, visible
-from .._differ import Differ
-from .._messages import PermissionRequest
-from .._values import Question
+from .._dialogue.describe import one_line, visible
 from . import _html
 from ._diffs import coloured, diff_lines
 from ._display import show, watching

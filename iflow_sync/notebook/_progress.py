@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import islice
 
-from .._describe import answer_text
-from .._messages import AssistantMessage, Message, PlanMessage
-from .._values import PlanEntry
+from .._data.messages import AssistantMessage, Message, PlanMessage
+from .._data.values import PlanEntry
+from .._dialogue.describe import answer_text
 from . import _html
 from ._activity import Call, checklist, latest_calls
 from ._excerpt import Excerpt

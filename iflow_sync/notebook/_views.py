@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from .._describe import describe_usage, one_line
-from .._reply import Reply
+from .._data.reply import Reply
+from .._dialogue.describe import describe_usage, one_line
 from . import _html
 from ._activity import checklist, folded_calls
 from ._excerpt import Excerpt

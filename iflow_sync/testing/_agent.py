@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .. import _fork
+from .._base import fork as _fork
 from . import _relay
 from ._connection import Connection
 from ._peer import Threads

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from .. import __version__
-from .._json import loads
+from .._base.json import loads
 from ._peer import Peer, Wire
 from ._player import Player
 from ._script import Conversation, Script

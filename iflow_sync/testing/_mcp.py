@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._json import loads
+from .._base.json import loads
 from ._peer import Peer, encode
 
 _CONNECT_TIMEOUT = 5

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from .._json import dumps
+from .._base.json import dumps
 
 THREAD_NAME = "scripted-agent"
 

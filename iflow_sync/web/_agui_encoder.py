@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .. import _json
 from .._backends.chat_events import new_request_id, plain, request_data, without_gap
-from .._enums import StopReason, ToolCallStatus
-from .._json import Json
-from .._messages import (
+from .._base import json as _json
+from .._base.json import Json
+from .._data.enums import StopReason, ToolCallStatus
+from .._data.messages import (
     AssistantMessage,
     Message,
     PermissionRequest,
@@ -21,8 +21,8 @@ from .._messages import (
     ToolResultMessage,
     UnknownMessage,
 )
-from .._reply import Reply
-from .._values import AgentInfo
+from .._data.reply import Reply
+from .._data.values import AgentInfo
 from ._agui_input import RunInput
 from ._agui_transcript import Transcript
 from ._public_errors import public

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from typing import Any
 
-from .._json import Json
+from .._base.json import Json
 
 _NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from werkzeug.wrappers import Request, Response
 
 from .._backends.agui.events import text_of
-from .._json import Json
+from .._base.json import Json
 from ._agui_encoder import AGUIEncoder
 from ._agui_input import RunInput
 from ._hosting import HEARTBEAT, Host, Hosted, Key

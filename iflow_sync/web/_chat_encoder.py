@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from .._backends.chat_events import HEARTBEAT, done, encode, error_body, frame, text_frame
-from .._messages import AssistantMessage, ErrorMessage, Message, PermissionRequest
-from .._reply import Reply
+from .._data.messages import AssistantMessage, ErrorMessage, Message, PermissionRequest
+from .._data.reply import Reply
 from ._public_errors import public
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from werkzeug.wrappers import Request, Response
 
 from .._backends.chat_events import answer_body, history_body
-from .._enums import Status
-from .._errors import AgentError, SessionNotFoundError, UnsupportedOptionError
-from .._json import Json
+from .._base.errors import AgentError, SessionNotFoundError, UnsupportedOptionError
+from .._base.json import Json
+from .._data.enums import Status
 from ._chat_encoder import ChatEncoder
 from ._hosting import HEARTBEAT, Host, Hosted, Key
 from ._public_errors import public

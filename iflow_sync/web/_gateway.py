@@ -13,10 +13,10 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
+from .._base.errors import IFlowError
+from .._base.secrets import Secrets
 from .._client import split
-from .._errors import IFlowError
 from .._keywords import Keywords, lists_options
-from .._secrets import Secrets
 from . import _agui_route, _chat_routes
 from ._hosting import Host
 from ._refusals import Refused

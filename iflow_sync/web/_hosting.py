@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from .. import _fork
+from .._base import fork as _fork
+from .._base.deadline import later
+from .._base.errors import RateLimitError, SessionNotFoundError
 from .._client import Client, split
-from .._deadline import later
-from .._enums import Status
-from .._errors import RateLimitError, SessionNotFoundError
+from .._data.enums import Status
 from .._keywords import Keywords
 from .._pool import Pool
 from ._refusals import Refused

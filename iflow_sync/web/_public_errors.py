@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _errors
-from .._errors import IFlowError
+from .._base import errors as _errors
+from .._base.errors import IFlowError
 
 _SEE_LOG = "The server's log has the details."
 _WORDS: dict[type[IFlowError], str] = {

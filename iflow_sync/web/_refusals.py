@@ -6,10 +6,11 @@ import math
 
 from werkzeug.wrappers import Response
 
-from .. import _errors, _json
 from .._backends.chat_events import error_body
-from .._errors import IFlowError
-from .._json import Json
+from .._base import errors as _errors
+from .._base import json as _json
+from .._base.errors import IFlowError
+from .._base.json import Json
 from ._public_errors import public
 
 _KINDS: dict[int, type[IFlowError]] = {

@@ -8,8 +8,8 @@ from typing import Any
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.wrappers import Request
 
-from .. import _json
-from .._json import Json
+from .._base import json as _json
+from .._base.json import Json
 from ._refusals import Refused
 
 _NAMES = {str: "text", bool: "true or false"}

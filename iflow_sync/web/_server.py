@@ -10,7 +10,7 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import ErrorTask
 
-from .._deadline import SLICE
+from .._base.deadline import SLICE
 from ._gateway import Gateway
 from ._refusals import Refused
 

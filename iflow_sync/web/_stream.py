@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, cast
 
 from .._backends.chat_events import HEARTBEAT
+from .._base.errors import IFlowError
+from .._base.json import Json
 from .._client import Client
-from .._enums import StopReason
-from .._errors import IFlowError
-from .._json import Json
-from .._messages import Message, PermissionRequest
+from .._data.enums import StopReason
+from .._data.messages import Message, PermissionRequest
+from .._data.reply import Reply
 from .._pool import Pool
-from .._reply import Reply
 from .._run import Run, whole
 from ._agui_encoder import AGUIEncoder
 from ._chat_encoder import ChatEncoder

@@ -15,10 +15,10 @@ from iflow_sync import (
     UnknownMessage,
     UnsupportedOptionError,
     Usage,
-    _turn,
     query,
 )
 from iflow_sync._backends.recursive import api, exchange, session
+from iflow_sync._turns import turn as _turn
 from iflow_sync.testing import Echo, Fail, Hang, ToolCall
 
 from .recursive_server import Finish, Propose, RecursiveServer

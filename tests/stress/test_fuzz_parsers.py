@@ -9,7 +9,7 @@ from websocket import ABNF
 
 from iflow_sync import Client, IFlowError, ProtocolError
 from iflow_sync._agents.completions import Reading, failure
-from iflow_sync._json_in_text import candidates
+from iflow_sync._schemas.json_in_text import candidates
 from iflow_sync._transports.framing import Frames, Lines
 from iflow_sync._transports.sse import Parser
 from iflow_sync.testing import ScriptedAgent, ToolCall

@@ -7,7 +7,7 @@ import warnings
 
 import pytest
 
-from iflow_sync._errors import AgentConnectionError, ProtocolError
+from iflow_sync._base.errors import AgentConnectionError, ProtocolError
 
 from .support import LIMIT, WAIT, Inbox, posix_only
 

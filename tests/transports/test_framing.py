@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 
-from iflow_sync._errors import ProtocolError
+from iflow_sync._base.errors import ProtocolError
 from iflow_sync._transports.framing import PING, Frames, Lines
 
 cuts = st.lists(st.integers(0, 400) | st.integers(0, 200_000), max_size=30)

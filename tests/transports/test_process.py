@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from iflow_sync._errors import AgentConnectionError, AgentNotFoundError
+from iflow_sync._base.errors import AgentConnectionError, AgentNotFoundError
 from iflow_sync._transports.process import Process
 from iflow_sync._transports.programs import find_on_windows, quote_for_cmd
 

@@ -1,6 +1,6 @@
 import threading
 
-from iflow_sync._errors import AgentConnectionError
+from iflow_sync._base.errors import AgentConnectionError
 
 from .support import WAIT, Inbox, eventually, is_gone, posix_only
 

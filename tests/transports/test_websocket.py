@@ -10,7 +10,7 @@ import threading
 import pytest
 from websockets.server import ServerProtocol
 
-from iflow_sync._errors import AgentConnectionError, AgentTimeoutError, AuthError
+from iflow_sync._base.errors import AgentConnectionError, AgentTimeoutError, AuthError
 from iflow_sync._transports import websocket
 from iflow_sync._transports.addresses import free_port
 

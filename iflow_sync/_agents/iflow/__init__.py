@@ -7,13 +7,13 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from ..._config import MCPServerConfig
-from ..._consulting import ask_questions
-from ..._enums import PermissionMode, StopReason
-from ..._errors import AuthError, SessionNotFoundError, UnsupportedOptionError
-from ..._json import Json
-from ..._turn import Turn
-from ..._values import AgentInfo, Question
+from ..._base.errors import AuthError, SessionNotFoundError, UnsupportedOptionError
+from ..._base.json import Json
+from ..._data.config import MCPServerConfig
+from ..._data.enums import PermissionMode, StopReason
+from ..._data.values import AgentInfo, Question
+from ..._turns.consulting import ask_questions
+from ..._turns.turn import Turn
 from ..profile import (
     AgentRequest,
     CallState,

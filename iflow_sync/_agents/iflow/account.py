@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from ..._errors import AgentError
-from ..._json import Json
-from ..._options import Options
+from ..._base.errors import AgentError
+from ..._base.json import Json
+from ..._data.options import Options
 from ..settings_files import home_folder, read_settings
 
 COMPATIBLE = "openai-compatible"

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import os
 
-from ..._config import SubAgentConfig
-from ..._json import Json, dumps
-from ..._options import Options
+from ..._base.json import Json, dumps
+from ..._data.config import SubAgentConfig
+from ..._data.options import Options
 from ..._transports.programs import find_program
 from ..profile import Launch, Site
 from .account import Account, account_variables

@@ -8,10 +8,10 @@ from collections.abc import Collection
 
 from attrs import evolve
 
-from ..._enums import PermissionMode, ToolKind
-from ..._json import Json
-from ..._options import Options
-from ..._values import Diff
+from ..._base.json import Json
+from ..._data.enums import PermissionMode, ToolKind
+from ..._data.options import Options
+from ..._data.values import Diff
 from ..profile import CallState
 
 _BY_KIND = {

@@ -14,13 +14,13 @@ from ... import __version__
 from ..._agents import launcher
 from ..._agents.choice import Choice
 from ..._agents.profile import Profile, Site
-from ..._deadline import Deadline
-from ..._errors import AgentConnectionError, IFlowError
-from ..._json import Json
-from ..._secrets import Secrets
+from ..._base.deadline import Deadline
+from ..._base.errors import AgentConnectionError, IFlowError
+from ..._base.json import Json
+from ..._base.secrets import Secrets
+from ..._base.threads import spawn
 from ..._transports import Transport
-from ..._transports.threads import spawn
-from ..._turn import Turn
+from ..._turns.turn import Turn
 from .rpc import METHOD_NOT_FOUND, Connection, Response, Tap
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..._consulting import ask_permission
-from ..._enums import ToolKind
-from ..._gate import HARMLESS, Refusal
-from ..._json import Json
-from ..._messages import PermissionRequest
-from ..._turn import Turn
+from ..._base.json import Json
+from ..._data.enums import ToolKind
+from ..._data.messages import PermissionRequest
+from ..._turns.consulting import ask_permission
+from ..._turns.gate import HARMLESS, Refusal
+from ..._turns.turn import Turn
 from . import files
 from .rpc import INVALID_PARAMS, NOT_FOUND
 from .updates import MALFORMED, call_message

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..._agents.profile import Profile
-from ..._json import Json
-from ..._messages import ToolContent
-from ..._prompt import Attachment, Prompt
-from ..._values import Diff
+from ..._base.json import Json
+from ..._data.messages import ToolContent
+from ..._data.prompt import Attachment, Prompt
+from ..._data.values import Diff
 
 
 def check_attachments(prompt: Prompt, profile: Profile, capabilities: Json) -> None:

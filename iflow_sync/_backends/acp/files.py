@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 
-from ..._enums import PermissionMode
-from ..._gate import Gate
-from ..._json import Json
-from ..._options import Options
+from ..._base.json import Json
+from ..._data.enums import PermissionMode
+from ..._data.options import Options
+from ..._turns.gate import Gate
 
 READ, WRITE = "fs/read_text_file", "fs/write_text_file"
 

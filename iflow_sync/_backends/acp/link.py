@@ -10,11 +10,11 @@ from ..._agents import profile_recognising
 from ..._agents.choice import choose
 from ..._agents.profile import Profile
 from ..._agents.tool_lists import check_tool_lists
-from ..._deadline import SLICE, Deadline
-from ..._errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
-from ..._json import Json
-from ..._options import Options
-from ..._transports.threads import Latch
+from ..._base.deadline import SLICE, Deadline
+from ..._base.errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
+from ..._base.json import Json
+from ..._base.threads import Latch
+from ..._data.options import Options
 from .agent import Agent
 from .rpc import Connection, Response, Tap
 from .warm import warm_agents

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..._deadline import Deadline
-from ..._json import Json
+from ..._base.deadline import Deadline
+from ..._base.json import Json
 from .link import Link
 
 

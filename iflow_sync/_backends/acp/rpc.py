@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 import orjson
 
-from ... import _json
-from ..._deadline import Deadline
-from ..._errors import IFlowError, fresh
-from ..._json import LARGE, Json
+from ..._base import json as _json
+from ..._base.deadline import Deadline
+from ..._base.errors import IFlowError, fresh
+from ..._base.json import LARGE, Json
+from ..._base.threads import Latch
 from ..._transports import Transport
-from ..._transports.threads import Latch
 
 INVALID_PARAMS = -32602
 METHOD_NOT_FOUND = -32601

@@ -11,20 +11,15 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from ..._agents.profile import Profile
-from ..._deadline import Deadline
-from ..._enums import PermissionMode, StopReason
-from ..._errors import (
-    AgentConnectionError,
-    AgentError,
-    IFlowError,
-    ProtocolError,
-)
-from ..._json import Json
-from ..._messages import PermissionRequest
-from ..._options import Options, permission_mode
-from ..._prompt import Prompt
-from ..._turn import Turn
-from ..._values import SessionInfo
+from ..._base.deadline import Deadline
+from ..._base.errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
+from ..._base.json import Json
+from ..._data.enums import PermissionMode, StopReason
+from ..._data.messages import PermissionRequest
+from ..._data.options import Options, permission_mode
+from ..._data.prompt import Prompt
+from ..._data.values import SessionInfo
+from ..._turns.turn import Turn
 from .. import Backend
 from . import stored
 from .asking import Request

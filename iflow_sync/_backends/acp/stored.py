@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..._deadline import Deadline
-from ..._errors import AgentError, IFlowError, ProtocolError, SessionNotFoundError
-from ..._json import Json
-from ..._values import SessionInfo
+from ..._base.deadline import Deadline
+from ..._base.errors import AgentError, IFlowError, ProtocolError, SessionNotFoundError
+from ..._base.json import Json
+from ..._data.values import SessionInfo
 from .link import Link
 from .rpc import NOT_FOUND
 

@@ -12,17 +12,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ... import __version__
-from ..._config import MCPServerConfig
-from ..._deadline import SLICE, Deadline
-from ..._errors import AgentConnectionError
-from ..._json import Json, dumps, loads
-from ..._options import Options
-from ..._secrets import Secrets
-from ..._tool_calls import call_tool
-from ..._tool_results import ToolResult, failure
+from ..._base.deadline import SLICE, Deadline
+from ..._base.errors import AgentConnectionError
+from ..._base.json import Json, dumps, loads
+from ..._base.secrets import Secrets
+from ..._data.config import MCPServerConfig
+from ..._data.options import Options
+from ..._tools.calls import call_tool
+from ..._tools.results import ToolResult, failure
 from ..._transports.addresses import is_loopback
 from ..._transports.loopback import Exchange, LoopbackServer
-from ..._turn import Turn
+from ..._turns.turn import Turn
 from .rpc import INVALID_PARAMS, METHOD_NOT_FOUND
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._agents.profile import CallState, Profile
-from ..._enums import ToolCallStatus, ToolKind
-from ..._json import Json
-from ..._messages import (
+from ..._base.json import Json
+from ..._data.enums import ToolCallStatus, ToolKind
+from ..._data.messages import (
     AssistantMessage,
     PlanMessage,
     ToolCallMessage,
     UnknownMessage,
     UserMessage,
 )
-from ..._prompt import Prompt
-from ..._record import Record
-from ..._turn import Turn
-from ..._values import AgentInfo, PlanEntry, Usage
+from ..._data.prompt import Prompt
+from ..._data.values import AgentInfo, PlanEntry, Usage
+from ..._turns.record import Record
+from ..._turns.turn import Turn
 from .content import tool_content
 
 MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError)

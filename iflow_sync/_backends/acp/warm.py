@@ -13,11 +13,11 @@ from collections.abc import Hashable
 
 from attrs import Factory, define
 
-from ... import _fork
 from ..._agents.choice import Choice
 from ..._agents.launcher import environment
 from ..._agents.profile import Site
-from ..._deadline import later
+from ..._base import fork as _fork
+from ..._base.deadline import later
 from .agent import Agent
 
 _MOST_MEMORY = 1536 << 20

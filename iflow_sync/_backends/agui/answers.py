@@ -7,17 +7,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..._consulting import ask_permission, ask_questions
-from ..._enums import ToolCallStatus
-from ..._json import Json
-from ..._messages import PermissionRequest
-from ..._turn import Turn
+from ..._base.json import Json
+from ..._data.enums import ToolCallStatus
+from ..._data.messages import PermissionRequest
+from ..._turns.consulting import ask_permission, ask_questions
+from ..._turns.turn import Turn
 from .history import Call
 from .interrupts import Interrupt
 from .translator import Translator
 
 if TYPE_CHECKING:
-    from ..._tool_results import ToolResult
+    from ..._tools.results import ToolResult
     from .thread import Thread
 
 
@@ -64,7 +64,7 @@ class Answers:
         return lambda answer: self._arrived.put(partial(action, answer))
 
     def _call(self, call: Call) -> None:
-        from ..._tool_calls import call_tool, denial
+        from ..._tools.calls import call_tool, denial
 
         respond = self._then(partial(self._record_result, call))
         if self._thread.withheld.pop((call.id, call.name), False):

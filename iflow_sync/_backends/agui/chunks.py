@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..._json import Json
+from ..._base.json import Json
 from .events import violation
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._errors import ProtocolError
-from ..._json import Json
+from ..._base.errors import ProtocolError
+from ..._base.json import Json
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "": (str,),

@@ -6,15 +6,15 @@ import threading
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from ... import _json
-from ..._deadline import later
-from ..._enums import StopReason
-from ..._errors import AgentConnectionError, IFlowError
-from ..._failures import classify
-from ..._json import Json
-from ..._record import Record
+from ..._base import json as _json
+from ..._base.deadline import later
+from ..._base.errors import AgentConnectionError, IFlowError
+from ..._base.failures import classify
+from ..._base.json import Json
+from ..._data.enums import StopReason
 from ..._transports.http import Answer, Http
-from ..._turn import Turn
+from ..._turns.record import Record
+from ..._turns.turn import Turn
 from ..http import Outcome, show_frame
 from . import events
 from .answers import Answers

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from attrs import Factory, define
 
-from ... import _json
-from ..._json import Json
+from ..._base import json as _json
+from ..._base.json import Json
 from .events import text_of
 
 

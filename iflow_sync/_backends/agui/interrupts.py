@@ -5,9 +5,9 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import Any
 
-from ... import _json
-from ..._json import Json
-from ..._values import Question
+from ..._base import json as _json
+from ..._base.json import Json
+from ..._data.values import Question
 
 _APPROVAL_REASONS = ("tool_call", "approval", "confirmation")
 _WORDS = {"yes": True, "y": True, "no": False, "n": False}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._json import Json
+from ..._base.json import Json
 from .events import violation
 
 _OPENS, _CONTINUES, _CLOSES = range(3)

@@ -9,7 +9,7 @@ from typing import Any
 from jsonpatch import JsonPatch, JsonPatchException
 from jsonpointer import JsonPointer, JsonPointerException
 
-from ..._json import Json
+from ..._base.json import Json
 
 OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
 FAILURES = (

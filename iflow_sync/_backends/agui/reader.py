@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ... import _json
-from ..._errors import ProtocolError
-from ..._json import Json
-from ..._turn import Turn
-from ..._values import Usage
+from ..._base import json as _json
+from ..._base.errors import ProtocolError
+from ..._base.json import Json
+from ..._data.values import Usage
+from ..._turns.turn import Turn
 from . import events, thinking
 from .chunks import Chunks
 from .order import Order

@@ -9,9 +9,9 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from ... import _json
-from ..._errors import ProtocolError
-from ..._json import Json
+from ..._base import json as _json
+from ..._base.errors import ProtocolError
+from ..._base.json import Json
 from . import patches
 
 

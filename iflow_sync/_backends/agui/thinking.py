@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._json import Json
+from ..._base.json import Json
 from .history import new_id
 
 # The event's name in 1.0, and whose id it takes.

@@ -6,12 +6,12 @@ from typing import Any
 
 from attrs import evolve
 
-from ..._deadline import Deadline
-from ..._json import Json
-from ..._options import Options
-from ..._prompt import Prompt
+from ..._base.deadline import Deadline
+from ..._base.json import Json
+from ..._data.options import Options
+from ..._data.prompt import Prompt
 from ..._transports.http import Http
-from ..._turn import Turn
+from ..._turns.turn import Turn
 from .. import Backend
 from ..http import HttpBackend, Outcome, prompt_text
 from .events import media_part

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..._enums import ToolCallStatus
-from ..._messages import ToolCallMessage, ToolContent
-from ..._record import Record
-from ..._values import AgentInfo
+from ..._data.enums import ToolCallStatus
+from ..._data.messages import ToolCallMessage, ToolContent
+from ..._data.values import AgentInfo
+from ..._turns.record import Record
 from .history import Call
 
 

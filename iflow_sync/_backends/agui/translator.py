@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from logging import Logger
 
-from ..._enums import ToolCallStatus
-from ..._json import Json
-from ..._messages import AssistantMessage, StateMessage, UnknownMessage, UserMessage
-from ..._prompt import Prompt
-from ..._record import Record
-from ..._values import AgentInfo
+from ..._base.json import Json
+from ..._data.enums import ToolCallStatus
+from ..._data.messages import AssistantMessage, StateMessage, UnknownMessage, UserMessage
+from ..._data.prompt import Prompt
+from ..._data.values import AgentInfo
+from ..._turns.record import Record
 from . import events, patches
 from .history import Call, Entry, History
 from .state import State

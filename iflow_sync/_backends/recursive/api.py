@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from ..._deadline import NEVER, Deadline
-from ..._errors import AgentError, AuthError, IFlowError, SessionNotFoundError
+from ..._base.deadline import NEVER, Deadline
+from ..._base.errors import AgentError, AuthError, IFlowError, SessionNotFoundError
 from ..._transports.http import Http
 
 _T = TypeVar("_T")

@@ -15,15 +15,15 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from ... import _json
-from ..._consulting import ask_permission
-from ..._deadline import Deadline
-from ..._enums import StopReason, ToolCallStatus, ToolKind
-from ..._errors import AgentConnectionError, IFlowError
-from ..._json import Json
-from ..._messages import PermissionRequest, PlanMessage, UnknownMessage
+from ..._base import json as _json
+from ..._base.deadline import Deadline
+from ..._base.errors import AgentConnectionError, IFlowError
+from ..._base.json import Json
+from ..._data.enums import StopReason, ToolCallStatus, ToolKind
+from ..._data.messages import PermissionRequest, PlanMessage, UnknownMessage
 from ..._transports.http import Http
-from ..._turn import Turn
+from ..._turns.consulting import ask_permission
+from ..._turns.turn import Turn
 from ..http import Outcome, show_frame
 from . import api, transcript
 from .transcript import Snapshot

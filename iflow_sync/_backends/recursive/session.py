@@ -8,22 +8,22 @@ from urllib.parse import urlsplit
 
 from attrs import evolve
 
-from ..._deadline import Deadline
-from ..._enums import PermissionMode
-from ..._errors import (
+from ..._base.deadline import Deadline
+from ..._base.errors import (
     AgentError,
     AgentTimeoutError,
     IFlowError,
     SessionNotFoundError,
     UnsupportedOptionError,
 )
-from ..._json import Json
-from ..._options import Options
-from ..._prompt import Prompt
+from ..._base.json import Json
+from ..._data.enums import PermissionMode
+from ..._data.options import Options
+from ..._data.prompt import Prompt
+from ..._data.values import SessionInfo
 from ..._transports.addresses import is_loopback
 from ..._transports.http import Http
-from ..._turn import Turn
-from ..._values import SessionInfo
+from ..._turns.turn import Turn
 from .. import Backend
 from ..http import HttpBackend, Outcome, prompt_text
 from . import api

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..._enums import StopReason, ToolCallStatus, ToolKind
-from ..._json import Json
-from ..._messages import AssistantMessage, ToolCallMessage
-from ..._prompt import Prompt
-from ..._record import Record
-from ..._values import PlanEntry, Usage
+from ..._base.json import Json
+from ..._data.enums import StopReason, ToolCallStatus, ToolKind
+from ..._data.messages import AssistantMessage, ToolCallMessage
+from ..._data.prompt import Prompt
+from ..._data.values import PlanEntry, Usage
+from ..._turns.record import Record
 
 PLAN_TOOL = "exit_plan_mode"
 _KINDS = {

@@ -1,0 +1,1 @@
+"""Plain data: options, prompts, messages and replies."""

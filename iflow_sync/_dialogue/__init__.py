@@ -1,0 +1,1 @@
+"""What the command line and notebooks both say to a person."""

@@ -1,0 +1,1 @@
+"""Type hints as JSON Schemas and strict loaders, and values as plain data."""
