@@ -294,7 +294,7 @@ def test_calls_that_reuse_an_id_stay_apart(stage):
 
 def test_a_reply_that_an_earlier_release_pickled_opens_whole():
     reply = pickle.loads((Path(__file__).parent / "data" / "reply.pickle").read_bytes())
-    assert (reply, reply.usage, reply.plan[0].content) == ("你好", Usage(10, 2, 0), "Edit")
+    assert (reply, reply.usage, reply.plan[0].content) == ("你好", Usage(10, 2), "Edit")
     assert reply.tool_calls[0].diffs == (Diff("a.py", "x\n", "y\n"),)
     assert reply.denied[0].input == {"command": "ls"}
     assert (type(reply.error), reply.stop_reason) == (IncompleteReplyError, "max_tokens")

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from iflow_sync import AgentConnectionError, Pool
+from iflow_sync._base.threads import Latch
 from iflow_sync.testing import Hang, ScriptedAgent
 
 
@@ -18,7 +19,7 @@ def test_a_batch_whose_pool_closes_does_not_end_as_if_whole(monkeypatch):
             over.wait(10)
         set_now(event)
 
-    over, set_now, closer = threading.Event(), threading.Event.set, threading.Thread(target=close)
+    over, set_now, closer = threading.Event(), Latch.set, threading.Thread(target=close)
     with ScriptedAgent(Hang()) as agent:
         pool = Pool(1, url=agent.url)
         replies = pool.map(["a", "b"], progress=False)
