@@ -39,6 +39,19 @@ class AssistantMessage(Message):
         return self
 
 
+_set_text, _set_thought = (vars(AssistantMessage)[name].__set__ for name in ("text", "thought"))
+_set_agent_info = vars(Message)["agent_info"].__set__
+
+
+def answer_piece(text: str) -> AssistantMessage:
+    """`AssistantMessage(text)` in two thirds of the time, for the path of every streamed chunk."""
+    message = object.__new__(AssistantMessage)
+    _set_text(message, text)
+    _set_thought(message, "")
+    _set_agent_info(message, None)
+    return message
+
+
 @frozen
 class _ToolMessage(Message):
     id: str

@@ -28,6 +28,7 @@ from .._data.messages import (
     PermissionRequest,
     StateMessage,
     ToolCallMessage,
+    answer_piece,
 )
 from .._data.options import Options
 from .._data.prompt import Prompt
@@ -128,7 +129,7 @@ class Turn(Record):
         else:
             pieces.append(text)
         if self.reply is None:
-            self.queue.put((AssistantMessage(text), size))
+            self.queue.put((answer_piece(text), size))
             self.bytes_put = put = self.bytes_put + size
             if put - self.bytes_taken > self.options.max_buffer_size:
                 self._overflow()

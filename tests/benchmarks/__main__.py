@@ -1,5 +1,6 @@
 import argparse
 import importlib
+import logging
 import os
 import platform
 
@@ -11,5 +12,6 @@ parser.add_argument("--repeats", type=int, default=5, help="each figure is the m
 arguments = parser.parse_args()
 print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores,", end=" ")
 print(f"Python {platform.python_version()}")
+logging.disable()  # iflow-cli-sdk turns logging on for everyone, and would pay for its lines
 for section in arguments.sections or SECTIONS:
     importlib.import_module(f"{__package__}.{section}").main(arguments.repeats)

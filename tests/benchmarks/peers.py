@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import logging
 import os
 import statistics
 import subprocess
@@ -83,9 +82,15 @@ def whole_script(address, repeats):
     with tempfile.TemporaryDirectory() as cache:  # all get compiled modules, as when installed
         env = {**os.environ, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         contenders = {name: functools.partial(run, clients.SCRIPTS[name]) for name in NAMES}
+        contenders["floor"] = functools.partial(run, "import attrs, orjson, websocket; print(1)")
         medians(contenders, 1)
         table("Wall time", "Work", *NAMES, "Ratio", "Target")
-        compare("Start, import, connect, one answer, exit", medians(contenders, repeats * 3), 2 / 3)
+        figures = medians(contenders, repeats * 3)
+        floor = figures.pop("floor")
+        compare("Start, import, connect, one answer, exit", figures, 2 / 3)
+        compare(
+            "Ours cut to importing attrs, orjson and websocket", {**figures, NAMES[0]: floor}, None
+        )
 
 
 def delay_and_idle(address):
@@ -111,10 +116,8 @@ def delay_and_idle(address):
 
 
 def main(repeats):
-    logging.disable(logging.CRITICAL)  # iflow-cli-sdk would pay for its log lines
     with frame_agent.serving() as address, frame_agent.serving("--scripted") as other_address:
         streaming(address, other_address, repeats)
         server_sent_events(address, repeats)
         whole_script(address, repeats)
         delay_and_idle(address)
-    logging.disable(logging.NOTSET)
