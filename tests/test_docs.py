@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its reference is complete."""
 
+import inspect
 import re
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -112,3 +113,9 @@ def test_the_reference_has_every_public_name():
     members = [name for cls in (iflow_sync.Client, iflow_sync.Run) for name in vars(cls)]
     public = [name for name in (*iflow_sync.__all__, *members) if not name.startswith("_")]
     assert [name for name in public if f"`{name}" not in reference] == []
+
+
+def test_the_reference_has_every_option():
+    reference = text(ROOT / "docs" / "api.md")
+    options = inspect.signature(iflow_sync.Client).parameters
+    assert [name for name in options if f"`{name}`" not in reference] == []
