@@ -315,4 +315,9 @@ def one_turn(client: Client, prompt: str, files: Files | None, output: Any) -> R
         client._need_own_conversation()
         return client.chat(prompt, files=files, output=output)
     finally:
-        client._conversation.close(discard=client._options.session_id is None)
+        dispose(client)
+
+
+def dispose(client: Client) -> None:
+    """Close a client that was made for one prompt. A conversation that it resumed is kept."""
+    client._conversation.close(discard=client._options.session_id is None)

@@ -59,7 +59,25 @@ class Pool:
     @lists_options
     def client(self, **options: Unpack[Keywords]) -> Client:
         """Wait for a slot, and return a new conversation that holds it until it is closed."""
-        return self._client(options, self.wait_timeout)
+        settings, callbacks = split(merged(self._options, options))
+        settings.pool, wait_timeout = self._tag, self.wait_timeout
+        made: list[weakref.ref[Client]] = []
+
+        def admit(conversation: Conversation) -> None:
+            opener, identity = threading.current_thread(), id(conversation)
+
+            def last_user() -> threading.Thread:
+                client = made[0]() if made else None
+                if client and client._latest and id(client._conversation) == identity:  # no fork
+                    return client._latest.thread
+                return opener
+
+            conversation.on_close = self._slots.take(wait_timeout, wait_serving, last_user)
+            self._conversations.add(conversation)
+
+        client = Client._over(backend_for(settings), callbacks, admit)
+        made.append(weakref.ref(client))
+        return client
 
     @lists_options
     def chat(
@@ -144,24 +162,3 @@ class Pool:
 
     def __repr__(self) -> str:
         return f"<Pool size={self.size}>"
-
-    def _client(self, options: Keywords, wait_timeout: float | None) -> Client:
-        settings, callbacks = split(merged(self._options, options))
-        settings.pool = self._tag
-        made: list[weakref.ref[Client]] = []
-
-        def admit(conversation: Conversation) -> None:
-            opener, identity = threading.current_thread(), id(conversation)
-
-            def last_user() -> threading.Thread:
-                client = made[0]() if made else None
-                if client and client._latest and id(client._conversation) == identity:  # no fork
-                    return client._latest.thread
-                return opener
-
-            conversation.on_close = self._slots.take(wait_timeout, wait_serving, last_user)
-            self._conversations.add(conversation)
-
-        client = Client._over(backend_for(settings), callbacks, admit)
-        made.append(weakref.ref(client))
-        return client

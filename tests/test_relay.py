@@ -5,6 +5,7 @@ import select
 import socket
 import ssl
 import threading
+import time
 from contextlib import suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -217,13 +218,35 @@ def test_a_failure_is_typed_and_retried_only_where_that_can_help(
 
 
 @pytest.mark.parametrize(
-    ("header", "seconds"), [("7", 7), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", None)]
+    ("header", "seconds"),
+    [
+        ("7", 7),
+        ("Wed, 21 Oct 2015 07:28:00 GMT", 0),
+        ("soon", None),
+        ("-1", None),
+        (f"Wed, 21 Oct {10**20} 07:28:00 GMT", None),
+    ],
 )
 def test_a_rate_limit_says_how_long_to_wait(serve, client_of, header, seconds):
     provider = serve(responds(429, {}, Retry_After=header))
     with client_of(provider.url) as client, pytest.raises(RateLimitError) as caught:
         client.chat("Hi")
     assert (caught.value.code, caught.value.retry_after) == (429, seconds)
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="The time zone cannot be set here.")
+def test_a_date_to_wait_for_is_in_gmt_though_it_names_no_zone(serve, client_of, monkeypatch):
+    header = time.asctime(time.gmtime(time.time() + 3600))
+    provider = serve(responds(429, {}, Retry_After=header))
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "CST-8")
+            time.tzset()
+            with client_of(provider.url) as client, pytest.raises(RateLimitError) as caught:
+                client.chat("Hi")
+    finally:
+        time.tzset()
+    assert 3000 < caught.value.retry_after <= 3600
 
 
 def test_a_retry_that_succeeds_is_no_failure(serve, client_of):

@@ -9,7 +9,7 @@ from .._base.json import Json
 from .profile import Profile
 
 NAMES = ("iflow", "qwen", "claude", "opencode", "gemini", "codex")
-"""In order of preference. Each is a module here that has a `PROFILE`."""
+"""In order of preference. Each is a module or a package here that has a `PROFILE`."""
 
 DEMO = "demo"
 

@@ -12,7 +12,7 @@ from .._base.errors import AgentNotFoundError, UnsupportedOptionError
 from .._data.options import Options
 from .._transports.addresses import is_listening, is_loopback, public_url
 from .._transports.programs import find_program
-from . import NAMES, profile_named, real_profiles
+from . import DEMO, NAMES, profile_named, real_profiles
 from .profile import Profile
 
 DEFAULT_URL = "ws://localhost:8090/acp"
@@ -70,7 +70,7 @@ def _profile(options: Options, needs_port: bool) -> Profile:
     if agent is None and (chosen := os.environ.get("IFLOW_SYNC_AGENT", "").strip()):
         agent = name_or_command(chosen)
     if options.api_key and not (options.agent or options.url or options.base_url):
-        if agent not in (None, NAMES[0], "demo"):
+        if agent not in (None, NAMES[0], DEMO):
             raise UnsupportedOptionError(
                 f"api_key= by itself is a key for {NAMES[0]}, but IFLOW_SYNC_AGENT chooses another "
                 "agent. Say whose key it is with agent= or base_url=."

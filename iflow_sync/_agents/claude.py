@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._base.errors import IFlowError
-from .._base.json import Json
+from .._base.json import Json, without_none
 from .._data.config import MCPServerConfig, SubAgentConfig
 from .._data.enums import PermissionMode, StopReason, ToolKind
 from .._data.options import Options
@@ -19,6 +19,7 @@ from .._turns.consulting import ask_questions
 from .._turns.gate import Gate
 from .mcp_names import plain
 from .profile import (
+    ZERO_WIDTH_SPACE,
     AgentRequest,
     CallState,
     Launch,
@@ -77,6 +78,7 @@ class Claude(Profile):
     program = "claude-agent-acp"
     install = "Install it with `npm install -g @agentclientprotocol/claude-agent-acp`."
     wire_names = ("@agentclientprotocol/claude-agent-acp", "@zed-industries/claude-agent-acp")
+    launch_sets_model = True  # choosing one later costs a model request
     embeds_files = False  # an embedded file would go after the block that `seal` adds
     tool_kinds = _KINDS
     protected = (".claude", ".claude.json", ".mcp.json")
@@ -201,7 +203,7 @@ class Claude(Profile):
             "maxBudgetUsd": options.max_budget_usd,
             "thinking": None if budget is None else thinking,
         }
-        return {name: value for name, value in given.items() if value is not None}
+        return without_none(given)
 
     def _settings(self, servers: list[MCPServerConfig]) -> Json:
         stored = self._stored
@@ -221,13 +223,10 @@ class Claude(Profile):
     def agent_mode(self, mode: str, offered: Collection[str]) -> str | None:
         return "plan" if mode == PermissionMode.PLAN else "default"
 
-    def model_to_select(self) -> str | None:
-        return None if self.launched else self.options.model  # choosing one costs a model request
-
     def seal(self, blocks: list[Json]) -> list[Json]:
         # It reads each @path of the last block into the prompt, from anywhere and unasked.
         mentions = any("@" in block.get("text", "") for block in blocks)
-        return [*blocks, {"type": "text", "text": "\u200b"}] if mentions else blocks
+        return [*blocks, {"type": "text", "text": ZERO_WIDTH_SPACE}] if mentions else blocks
 
     def confirms_notice(self, update: Json) -> bool:
         # The model's messages carry the API's id, and the ones that Claude Code makes up a UUID.

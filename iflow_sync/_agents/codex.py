@@ -45,6 +45,7 @@ class Codex(Profile):
     program = "codex-acp"
     install = "Install it with `npm install -g @zed-industries/codex-acp`."
     wire_names = ("codex-acp",)
+    launch_sets_model = True
     protected = (".codex", ".agents")
     notice = re.compile(
         r"Model metadata for `|Context compacted\n|Heads up: Long threads and multiple compactions"
@@ -126,9 +127,6 @@ class Codex(Profile):
                 )
         # Choosing a preset would undo the launch's policy; the other two also rewrite config.toml.
         return None if self.launched else "read-only"
-
-    def model_to_select(self) -> str | None:
-        return None if self.launched else self.options.model
 
     def describe(self, call: CallState, frame: Json) -> None:
         # Its `rawInput` is an internal event, from which the tool and its arguments are recovered.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ from .._base.failures import classify
 from .._base.json import Json, loads
 from .._data.enums import StopReason
 from .._data.values import Usage
+from .._transports.headers import seconds_to_wait
 
 _LONGEST_KEPT = 32 << 20
 _LONGEST_QUOTE = 2000
@@ -122,22 +122,10 @@ def failure(status: int, body: bytes, retry_after: str | None = None) -> IFlowEr
     if 300 <= status < 400:
         message = "a redirect, which is not followed. Put the final address in base_url="
     message = f"the model's provider answered HTTP {status}: {message or 'an empty body'}"
-    seconds = _seconds(retry_after)
+    seconds = seconds_to_wait(retry_after)
     error = classify(message, code=code, data=data, retry_after=seconds)
     if status >= 500 and isinstance(error, AuthError):  # a gateway's own trouble, worth a retry
         return AgentError(
             f"The agent reported: {message}", code=code, data=data, retry_after=seconds
         )
     return error
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    if retry_after is None:
-        return None
-    from email.utils import parsedate_to_datetime
-
-    with suppress(ValueError):
-        return seconds if 0 <= (seconds := float(retry_after)) < float("inf") else None
-    with suppress(ValueError):
-        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
-    return None

@@ -20,7 +20,7 @@ from .._turns.gate import Refusal
 from .._turns.turn import Turn
 
 _PATH_KEYS = ("file_path", "filePath", "filepath", "absolute_path", "path", "notebook_path")
-_ZERO_WIDTH_SPACE = "\u200b"  # JavaScript's and Rust's trim() both leave it
+ZERO_WIDTH_SPACE = "\u200b"  # JavaScript's and Rust's trim() both leave it
 
 
 class Support(Word):
@@ -78,6 +78,15 @@ class Endpoint:
     """In a sub-agent's request, this names the session that it works for."""
     network: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
     """The proxy and certificate variables to reach it with: see `network_settings`."""
+
+
+def model_variables(options: Options, *, key: str, url: str, model: str) -> dict[str, str | None]:
+    """`api_key`, `base_url` and `model`, under the names of an agent's variables."""
+    api_key = options.api_key
+    if options.base_url and not api_key:  # a key that is merely inherited is for another address
+        api_key = options.env.get(key) or "none"
+    values = {key: api_key, url: options.base_url, model: options.model}
+    return {name: value for name, value in values.items() if value}
 
 
 def network_settings(environment: Mapping[str, str]) -> frozenset[tuple[str, str]]:
@@ -145,6 +154,8 @@ class Profile:
     wire_names: ClassVar[Collection[str]] = ()
     """Its `agentInfo.name`."""
     serves_websocket: ClassVar[bool] = False
+    launch_sets_model: ClassVar[bool] = False
+    """Whether `launch` passes `model=` on, for resumed conversations too."""
     uses_client_files: ClassVar[bool] = True
     """Whether `fs/*` can be advertised to it."""
     embeds_files: ClassVar[bool] = True
@@ -250,7 +261,7 @@ class Profile:
 
     def model_to_select(self) -> str | None:
         """The model to choose once the session is open, unless the launch has seen to it."""
-        return self.options.model
+        return None if self.launched and self.launch_sets_model else self.options.model
 
     def model_request(self, model: str, session: Json) -> tuple[str, Json]:
         """The method and parameters that choose a model, given the result of `session/new`."""
@@ -258,10 +269,6 @@ class Profile:
             if option.get("category", option.get("id")) == "model":
                 return "session/set_config_option", {"configId": option["id"], "value": model}
         return "session/set_model", {"modelId": model}
-
-    def setup_requests(self, session: Json) -> list[tuple[str, Json]]:
-        """More requests for a session that has just been opened."""
-        return []
 
     def close_method(self, capabilities: Json) -> str | None:
         """The request that frees a session, and keeps what is stored of it."""
@@ -290,7 +297,7 @@ class Profile:
 
     def inert(self, text: str) -> list[str]:
         """Text blocks that say `text`, and start no command or sub-agent."""
-        return [_ZERO_WIDTH_SPACE + text if text.lstrip()[:1] in ("/", "$", "!") else text]
+        return [ZERO_WIDTH_SPACE + text if text.lstrip()[:1] in ("/", "$", "!") else text]
 
     def seal(self, blocks: list[Json]) -> list[Json]:
         """The blocks to send for a whole prompt that is no command, attachments included."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import AgentError, AuthError, ContextWindowError, IFlowError
 from .._base.json import Json, dumps, loads
 from .._transports.addresses import public_url
-from .._transports.loopback import Exchange, LoopbackServer
+from .._transports.loopback import JSON_TYPE, Exchange, LoopbackServer
 from .._turns.turn import Turn
 from .completions import Reading, failure
 from .profile import Endpoint
@@ -26,7 +26,6 @@ _LONGEST_ERROR = 1 << 20
 _SHORTEST_KEY = 6
 _CANCEL_WAIT = 1.0
 _TOKEN_LIMITS = ["max_tokens", "max_completion_tokens"]
-_JSON = {"Content-Type": "application/json"}
 # These describe one hop. Location would send the agent, with the prompt, to another host.
 _NOT_PASSED = frozenset(
     """accept-encoding authorization connection content-length expect host keep-alive location
@@ -170,7 +169,7 @@ class _Call:
 
     def refuse(self, status: int, message: str) -> None:
         self._await_cancel()
-        self._exchange.respond(status, dumps({"error": {"message": message}}), _JSON)
+        self._exchange.respond(status, dumps({"error": {"message": message}}), JSON_TYPE)
 
     def _await_cancel(self) -> None:
         """An agent that gets an error before the cancel would sleep until its next attempt."""

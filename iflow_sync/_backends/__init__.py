@@ -27,6 +27,10 @@ class Backend(ABC):
     """
 
     name = "This agent"
+    opens_offline = False
+    """True if `open` sends nothing, and so does not show that the other end is there."""
+    reconnects = False
+    """True if each turn connects anew, so that the next may get through after one that did not."""
     is_private = True
     """False if all of the other end's clients share one conversation. Known once it is open."""
 

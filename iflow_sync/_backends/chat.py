@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from attrs import evolve
 
@@ -21,7 +21,7 @@ from .._data.enums import PermissionMode, StopReason
 from .._data.messages import PermissionRequest, UnknownMessage
 from .._data.options import Options
 from .._data.prompt import Prompt
-from .._transports.addresses import is_loopback
+from .._transports.addresses import is_local_url
 from .._transports.http import Answer, Http, cut_short
 from .._turns.consulting import ask_permission
 from .._turns.turn import Turn
@@ -48,8 +48,8 @@ class Chat(HttpBackend):
 
     def credentials(self, url: str) -> dict[str, str]:
         key = self.options.api_key
-        if key is None and is_loopback(urlsplit(url).hostname or ""):
-            key = os.getenv("IFLOW_SYNC_TOKEN")
+        if key is None and is_local_url(url):
+            key = os.getenv(chat_events.TOKEN_VARIABLE)
         return bearer(key)
 
     def fetch(self, http: Http, method: str, path: str, body: Any = None) -> Any:

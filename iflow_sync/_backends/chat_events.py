@@ -16,7 +16,7 @@ from .._base import errors as _errors
 from .._base import json as _json
 from .._base.errors import IFlowError
 from .._base.failures import classify
-from .._base.json import Json
+from .._base.json import Json, without_none
 from .._data.enums import StopReason, ToolCallStatus, ToolKind
 from .._data.messages import (
     AssistantMessage,
@@ -39,12 +39,8 @@ from .._turns.record import Record
 _T = TypeVar("_T")
 Event = tuple[str, Json]
 
+TOKEN_VARIABLE = "IFLOW_SYNC_TOKEN"
 HEARTBEAT = b": heartbeat\n\n"
-_ERRORS = {
-    name: kind
-    for name, kind in vars(_errors).items()
-    if isinstance(kind, type) and issubclass(kind, IFlowError)
-}
 
 # From messages.
 
@@ -129,7 +125,7 @@ def history_body(entries: Iterable[HistoryEntry]) -> Json:
 
 
 def _known(**values: Any) -> Json:
-    return {name: value for name, value in values.items() if value is not None}
+    return without_none(values)
 
 
 def plain(value: Any) -> Json:
@@ -261,7 +257,7 @@ def stop_reason(data: Json) -> str:
 
 def named_error(data: Any) -> IFlowError | None:
     """The error in an event or a refusal's body, if that names its class."""
-    kind = _ERRORS.get(str(data.get("error"))) if isinstance(data, dict) else None
+    kind = _errors.BY_NAME.get(str(data.get("error"))) if isinstance(data, dict) else None
     if kind is None:
         return None
     return kind(str(data.get("message") or kind.__doc__), **_error_details(data))

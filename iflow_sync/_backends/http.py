@@ -45,7 +45,7 @@ class HttpBackend(Backend):
     supported: Collection[str] = ()
     """Beyond `url`, `headers`, `api_key`, the limits and the others that nothing refuses."""
     modes: Collection[str] = (PermissionMode.DEFAULT, PermissionMode.MANUAL, PermissionMode.YOLO)
-    runs_pre_tool_hooks = False
+    reconnects = True
     media: Collection[str] = ()
     """The kinds of attachment, other than text, that `run` sends."""
 
@@ -53,7 +53,7 @@ class HttpBackend(Backend):
         super().__init__(options)
         options.refuse_all_but({"api_key", *self.supported}, self.name)
         self._check_mode(options.permission_mode)
-        if HookEventType.PRE_TOOL_USE in options.hooks and not self.runs_pre_tool_hooks:
+        if HookEventType.PRE_TOOL_USE in options.hooks:
             self.unsupported("PreToolUse hooks, since it may run a tool without asking")
         url = _checked_url(self.url(), options.protocol)
         own = {name.lower() for name in options.headers}
@@ -70,9 +70,6 @@ class HttpBackend(Backend):
     def credentials(self, url: str) -> dict[str, str]:
         """The headers that carry the key. Those of `headers=` win."""
         return bearer(self.options.api_key)
-
-    def open(self, deadline: Deadline) -> None:
-        """By default nothing is sent before the first prompt."""
 
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
         for file in prompt.attachments:

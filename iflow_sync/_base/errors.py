@@ -109,3 +109,7 @@ class IncompleteReplyError(IFlowError):
 
 class OutputError(IFlowError):
     """The answer does not fit `output=`. `partial` is its raw text."""
+
+
+BY_NAME = {"IFlowError": IFlowError} | {cls.__name__: cls for cls in IFlowError.__subclasses__()}
+"""The classes above, for an error that was stored or sent under its name."""

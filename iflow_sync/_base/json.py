@@ -49,6 +49,10 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class SplitPairs:
     """Rejoins a character whose two UTF-16 halves came in successive pieces of a stream."""
 

@@ -73,7 +73,7 @@ class Caller:
         self._calls: deque[tuple[Callable[[Any], Any], Any, SimpleQueue[Any]]] = deque()
         self._in_call: threading.Thread | None = None
         self._waiting: set[threading.Thread] = set()
-        self._is_gone = False
+        self.is_gone = False
         self._bell = _desk.bell
 
     def arrive(self) -> None:
@@ -90,7 +90,7 @@ class Caller:
 
     def leave(self) -> None:
         """Run no more calls. The turns are over by now, so no agent sees the `None` they get."""
-        self._is_gone = True
+        self.is_gone = True
         while self._calls:
             self._answer_next(lambda function, argument: None)
 
@@ -111,7 +111,7 @@ class Caller:
             self.wake()
             self._waiting.add(job := threading.current_thread())
             try:
-                while not self._is_gone:
+                while not self.is_gone:
                     try:
                         result, error = answer.get(timeout=SLICE)
                     except Empty:
@@ -125,8 +125,8 @@ class Caller:
 
         return call
 
-    def _serve(self) -> None:
-        if self._bell is _desk.bell and not self._in_call and not self._is_gone:
+    def serve(self) -> None:
+        if self._bell is _desk.bell and not self._in_call and not self.is_gone:
             try:
                 self._in_call = threading.current_thread()
                 for _ in range(len(self._calls)):
@@ -151,7 +151,7 @@ def serve() -> None:
     """Run the calls that wait for this thread."""
     _desk.bell.hear(0)
     for caller in list(_desk.callers):
-        caller._serve()
+        caller.serve()
 
 
 def await_news(seconds: float = SLICE) -> None:
@@ -161,7 +161,7 @@ def await_news(seconds: float = SLICE) -> None:
 
 def wait_serving(event: Latch, seconds: float) -> bool:
     """`event.wait`, for a thread that may be in the middle of a batch."""
-    if all(caller._is_gone for caller in _desk.callers):
+    if all(caller.is_gone for caller in _desk.callers):
         return event.wait(seconds)
     deadline = Deadline(seconds, "")
     while not event.is_set and deadline.remaining():

@@ -14,14 +14,14 @@ from queue import SimpleQueue
 from .._base.deadline import NEVER, SLICE, Deadline
 from .._base.errors import IFlowError
 from .._base.log import log
-from .._base.threads import Latch
-from .._client import Client
+from .._base.threads import Latch, spawn
+from .._client import Client, dispose
 from .._run import failure
 from .._slots import Slots
 from .._turns.turn import CANCEL_GRACE
 from .caller import Caller, await_news
 from .failures import Backoff, is_shared, may_pass
-from .task import Outcome, Task, end, has_answered, run_in_worker
+from .task import Outcome, Task, has_answered, run_in_worker
 
 _HANDOVER = 2.0  # for another thread to take over, or close, a client that the caller opened
 
@@ -57,9 +57,7 @@ class Crew:
         self._queue.put((task, deliver))
         if len(self._threads) < self.size:
             # Not a ThreadPoolExecutor, whose threads would keep Python from exiting.
-            thread = threading.Thread(target=self._work, name="iflow_sync-batch", daemon=True)
-            thread.start()
-            self._threads.append(thread)
+            self._threads.append(spawn("batch", self._work))
 
     def await_news(self) -> None:
         """Wait a moment for the jobs, and stop them if they can never get a slot."""
@@ -93,7 +91,7 @@ class Crew:
         self._stopped.set()
         self._queue.put(None)
         for client in list(self._clients):
-            end(client)
+            dispose(client)
         self.caller.leave()
         self.caller.wake()
 

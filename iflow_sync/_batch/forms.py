@@ -24,7 +24,7 @@ import attrs
 
 from .._base.secrets import secret_values
 from .._schemas.hints import fields_of, is_record
-from .._tools.definition import _SETTINGS
+from .._tools.definition import SETTINGS_ATTRIBUTE
 
 _WRITTEN = (bytes, Decimal, UUID, PurePath, datetime.date, datetime.time, datetime.timedelta)
 _URL = re.compile(r"(?i)(https?|wss?)://\S+")
@@ -73,7 +73,7 @@ class Forms:
             return sorted(map(self.of, value), key=str)
         if isinstance(value, (list, tuple)):
             return list(map(self.of, value))
-        marks = getattr(value, "__dict__", {}).get(_SETTINGS)
+        marks = getattr(value, "__dict__", {}).get(SETTINGS_ATTRIBUTE)
         if isinstance(value, functools.partial):
             return self.of([value.func, value.args, value.keywords, marks])
         if marks is not None and hasattr(value, "__wrapped__"):  # as the partial that `tool` makes

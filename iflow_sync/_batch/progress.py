@@ -6,6 +6,8 @@ import sys
 import warnings
 from typing import Any
 
+from .._base.ipython import in_notebook
+
 
 class Progress:
     def __init__(self, is_wanted: bool | None, total: int | None) -> None:
@@ -31,5 +33,4 @@ class Progress:
 
 
 def _is_watched() -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+    return in_notebook() or (sys.stderr is not None and sys.stderr.isatty())

@@ -8,8 +8,8 @@ from typing import Any
 from attrs import frozen
 
 from .._backends import backend_for
-from .._base.errors import AgentConnectionError, IFlowError, fresh
-from .._client import Client, split
+from .._base.errors import AgentConnectionError, IFlowError, without_frames
+from .._client import Client, dispose, split
 from .._data.callbacks import Callbacks
 from .._data.enums import StopReason
 from .._data.prompt import Prompt
@@ -43,7 +43,7 @@ class Task:
     def attempt(self, client: Client, on_connect: Callable[[], None] = lambda: None) -> Outcome:
         """A failure of the job is an outcome. An exception in the user's code is raised."""
         has_connected = False
-        is_lazy = client._options.protocol == "agui"  # connecting sends nothing, so proves nothing
+        is_lazy = client._conversation.backend.opens_offline
         try:
             try:
                 client.connect()
@@ -66,7 +66,7 @@ class Task:
                 is_silent = is_lazy and is_down and error.code is None and not has_answered(client)
                 return Outcome(error.reply, not is_silent, was_sent=True)
         finally:
-            end(client)
+            dispose(client)
 
 
 def run_in_worker(task: Task, _unique: str) -> Outcome:
@@ -79,12 +79,7 @@ def has_answered(client: Client) -> bool:
     return turn is not None and bool(turn.pulse or turn.bytes_taken)
 
 
-def end(client: Client) -> None:
-    client._conversation.close(discard=client._options.session_id is None)
-
-
 def failed(error: Exception) -> Reply:
     """The reply of a job that had no turn. It keeps no traceback, and so no attachments."""
-    kept = fresh(error) if isinstance(error, IFlowError) else IFlowError(str(error))
-    kept.__cause__ = None
+    kept = without_frames(error) if isinstance(error, IFlowError) else IFlowError(str(error))
     return Reply(error=kept, stop_reason=StopReason.ERROR)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from .._agents import DEMO, NAMES
 from .._agents.choice import name_or_command
 from .._agents.remote import SSH
+from .._base.json import without_none
 from .._data.enums import PermissionMode
 from .._data.options import PROTOCOLS
 
@@ -96,7 +97,7 @@ def client_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `Client` or `Pool` that the user's flags stand for."""
     values = {how["dest"]: getattr(arguments, how["dest"]) for _, how in _FLAGS}
     values["headers"] = values["headers"] and dict(values["headers"])
-    return {name: value for name, value in values.items() if value is not None}
+    return without_none(values)
 
 
 def with_flags(advice: str) -> str:

@@ -117,8 +117,7 @@ class _Chat:
             raise
         except (IFlowError, OSError, ValueError) as error:
             backend = self._client._conversation.backend
-            # Over HTTP each turn connects anew, so the next one may get through.
-            is_final = backend.lost or backend.options.protocol == "acp"
+            is_final = backend.lost or not backend.reconnects
             if isinstance(error, AgentConnectionError) and is_final:
                 raise
             self._screen.complain(explain(error))
@@ -165,9 +164,8 @@ class _Chat:
     def _show(self, messages: list[Message], activity: Activity) -> None:
         for is_text, run in groupby(messages, lambda message: bool(answer_text(message))):
             if is_text and not self._as_json:
-                self._screen.write(
-                    "".join(map(answer_text, run))
-                )  # a write costs more than a chunk
+                # Joined, since a write costs more than a chunk.
+                self._screen.write("".join(map(answer_text, run)))
             elif not is_text and not self._is_quiet:
                 for message in run:
                     activity.show(message)

@@ -10,7 +10,7 @@ from typing import Any
 
 from attrs import define
 
-from .._agents import NAMES, profile_named
+from .._agents import DEMO, NAMES, profile_named
 from .._base.errors import AgentNotFoundError, IFlowError
 from .._client import Client, split
 from .._data.serialise import to_dict
@@ -91,7 +91,7 @@ def _name_of_choice(options: Any) -> str:
         return public_url(choice.url)
     if isinstance(settings.agent, tuple):
         return f"{os.path.basename(settings.agent[0])} (command)"
-    return next((name for name in NAMES if type(choice.profile) is profile_named(name)), "demo")
+    return next((name for name in NAMES if type(choice.profile) is profile_named(name)), DEMO)
 
 
 def _connect_all(checks: list[_Check]) -> None:

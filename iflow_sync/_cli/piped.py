@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 from .._base.deadline import NEVER
+from .._base.threads import spawn
 from .._data.options import MEBIBYTE
 
 _LARGEST = 32 * MEBIBYTE
@@ -34,7 +35,7 @@ def read_piped(patience: float | None) -> str | None:
         ended.set()
 
     # A thread, because Windows cannot poll a pipe.
-    threading.Thread(target=read, name="iflow_sync-stdin", daemon=True).start()
+    spawn("stdin", read)
     if patience is not None and not begun.wait(patience):
         return None
     NEVER.wait(ended.wait, "stdin")

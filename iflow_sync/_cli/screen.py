@@ -16,6 +16,7 @@ from typing import Any
 
 from .._base.json import dumps
 from .._base.log import log
+from .._base.threads import spawn
 from .._dialogue.describe import CONTROLS, one_line, visible, without_controls
 from .agent_options import with_flags
 
@@ -45,7 +46,7 @@ class Screen(logging.Handler):
     def __enter__(self) -> Screen:
         log.addHandler(self)
         if self.is_terminal:
-            threading.Thread(target=self._spin, name="iflow_sync-spinner", daemon=True).start()
+            spawn("spinner", self._spin)
         return self
 
     def __exit__(self, *exception: object) -> None:

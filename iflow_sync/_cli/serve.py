@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, screen: Screen) -> int:
     try:
-        from ..web._gateway import TOKEN_VARIABLE, Gateway
+        from .._backends.chat_events import TOKEN_VARIABLE
+        from ..web._gateway import Gateway
         from ..web._server import Server
     except ModuleNotFoundError:
         raise ValueError("serve needs: pip install 'iflow_sync[serve]'") from None

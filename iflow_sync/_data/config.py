@@ -33,6 +33,10 @@ def pairs(value: Mapping[str, str] | Iterable[Mapping[str, str]] | None) -> dict
     return {name: os.fspath(text) for name, text in value.items()}
 
 
+def snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 def _command(value: str | Iterable[str | os.PathLike[str]]) -> str | tuple[str, ...]:
     return value if isinstance(value, str) else words(value)
 
@@ -137,7 +141,7 @@ def _build(cls: type[_C], value: Any, **named: str) -> _C:
         return value
     if not isinstance(value, Mapping):
         raise TypeError(f"Expected a {cls.__name__} or a dict, not {type(value).__name__}.")
-    fields = {re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower(): value[key] for key in value}
+    fields = {snake_case(key): value[key] for key in value}
     return cls(**{**named, **fields})
 
 

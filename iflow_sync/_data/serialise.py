@@ -30,11 +30,6 @@ _STRUCTURED_FACTS: dict[str, Any] = {
     "plan": tuple[PlanEntry, ...],
 }
 _ERROR_DETAILS = tuple(name for name in vars(IFlowError()) if name != "reply")
-_ERRORS = {
-    name: cls
-    for name, cls in vars(_errors).items()
-    if isinstance(cls, type) and issubclass(cls, IFlowError)
-}
 
 
 def to_dict(value: object) -> Json:
@@ -85,7 +80,7 @@ def _error_data(error: BaseException, owner: Reply | None = None) -> Json:
     if not isinstance(error, IFlowError):
         unknown = dict.fromkeys((*_ERROR_DETAILS, "reply"))
         return {"name": type(error).__name__, "message": redact(str(error)), **unknown}
-    name = next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in _ERRORS)
+    name = next(cls.__name__ for cls in type(error).__mro__ if cls.__name__ in _errors.BY_NAME)
     details = {detail: _data(getattr(error, detail)) for detail in _ERROR_DETAILS}
     if owner is None or error.reply is not owner:  # with no such key, it is the enclosing reply
         details["reply"] = _data(error.reply)
@@ -145,7 +140,7 @@ def _converter() -> Converter:
 
 
 def _error(data: Json, owner: Reply) -> IFlowError:
-    error = _ERRORS.get(data["name"], IFlowError)()
+    error = _errors.BY_NAME.get(data["name"], IFlowError)()
     # Not through the constructor, which would mask this process's secrets in the stored text.
     error.args = (data["message"],)
     vars(error).update({detail: data[detail] for detail in _ERROR_DETAILS})

@@ -1,4 +1,4 @@
-"""Python values as JSON, in the form that the loaders of `_schema` read back."""
+"""Python values as JSON, in the form that the loaders of `schema` read back."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 LONGEST_NAME = 47
 """Models take 64 characters, and agents put `mcp__<server>__` before a name."""
 _NAME = re.compile(rf"[A-Za-z_][A-Za-z0-9_-]{{0,{LONGEST_NAME - 1}}}")
-_SETTINGS = "_iflow_sync_tool"
+SETTINGS_ATTRIBUTE = "_iflow_sync_tool"
 
 
 @frozen
@@ -106,7 +106,7 @@ def tool(
         settings = _settings(function) | {key: value for key, value in given.items() if value}
         _check_callable(settings.get("name") or _name(function), function)
         marked = _stand_in(function)
-        setattr(marked, _SETTINGS, settings)
+        setattr(marked, SETTINGS_ATTRIBUTE, settings)
         return cast(_F, marked)
 
     return mark if function is None else mark(function)
@@ -180,8 +180,8 @@ def _layers(function: Any) -> list[Any]:
 
 
 def _settings(function: Any) -> Json:
-    marked = (layer for layer in _layers(function) if hasattr(layer, _SETTINGS))
-    return next((getattr(layer, _SETTINGS) for layer in marked), {})
+    marked = (layer for layer in _layers(function) if hasattr(layer, SETTINGS_ATTRIBUTE))
+    return next((getattr(layer, SETTINGS_ATTRIBUTE) for layer in marked), {})
 
 
 def _name(function: Any) -> str:

@@ -6,9 +6,10 @@ import errno
 import ipaddress
 import socket
 import sys
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 _PROBE_TIMEOUT = 0.5
+_URL_PUNCTUATION = "%/?:@!$&'()*+,;=[]"
 
 
 def is_loopback(host: str) -> bool:
@@ -18,6 +19,10 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return host.lower().rstrip(".") == "localhost"
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def is_local_url(url: str) -> bool:
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 def free_port(start: int) -> int:
@@ -56,3 +61,15 @@ def public_url(url: str) -> str:
     """The URL without the parts that may hold a secret."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def below(base: SplitResult, path: str) -> SplitResult:
+    """`base` with a path, which may have a query, added to its own path and query."""
+    path, _, query = path.partition("?")
+    query = "&".join(filter(None, (base.query, query)))
+    return base._replace(path=base.path.rstrip("/") + path, query=query)
+
+
+def request_target(url: SplitResult) -> str:
+    """The path and query, as they stand in a request's first line."""
+    return quote(url.path + (url.query and f"?{url.query}"), _URL_PUNCTUATION)

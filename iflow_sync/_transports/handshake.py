@@ -8,23 +8,21 @@ import socket
 import ssl
 import sys
 import time
-from base64 import b64encode
 from collections.abc import Mapping
 from io import BytesIO
 from queue import Empty, SimpleQueue
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import websocket
 
 from .._base.errors import AgentConnectionError, AgentTimeoutError, AuthError, IFlowError
 from .._base.threads import spawn
-from .addresses import is_loopback, public_url
-from .headers import check_headers
+from .addresses import is_loopback, public_url, request_target
+from .headers import basic_login, check_headers
 
 _LONGEST_HEAD = 64 * 1024
 _PORTS = {"ws": 80, "wss": 443, "http": 80}
-_URL_PUNCTUATION = "%/?:@!$&'()*+,;=[]"
 
 
 def connect(url: str, headers: Mapping[str, str], timeout: float) -> tuple[socket.socket, bytes]:
@@ -77,15 +75,10 @@ def _address(url: SplitResult) -> tuple[str, int]:
     return (url.hostname or "").encode("idna").decode(), url.port or _PORTS[url.scheme]
 
 
-def _basic(url: SplitResult) -> str:
-    login = unquote(f"{url.username}:{url.password or ''}")
-    return f"Basic {b64encode(login.encode()).decode()}"
-
-
 def _header_lines(target: SplitResult, headers: Mapping[str, str]) -> list[str]:
     check_headers(headers)
     if target.username is not None and "authorization" not in map(str.lower, headers):
-        headers = {**headers, "Authorization": _basic(target)}
+        headers = {**headers, "Authorization": basic_login(target)}
     return [f"{name}: {value}" for name, value in headers.items()]
 
 
@@ -127,10 +120,9 @@ class _Dialer:
         if target.scheme == "wss":
             context = ssl.create_default_context()
             self._socket = context.wrap_socket(self._timed(), server_hostname=host)
-        resource = quote(f"{target.path}?{target.query}", _URL_PUNCTUATION)
         library: Any = websocket.WebSocket()
         library.connect(
-            f"{target.scheme}://{authority}{resource}",
+            f"{target.scheme}://{authority}{request_target(target)}",
             socket=self,
             header=headers,
             suppress_origin=True,
@@ -187,7 +179,7 @@ class _Dialer:
         raise next((e for e in errors if isinstance(e, ConnectionRefusedError)), errors[0])
 
     def _tunnel(self, proxy: SplitResult, authority: str) -> None:
-        login = f"Proxy-Authorization: {_basic(proxy)}\r\n" if proxy.username else ""
+        login = f"Proxy-Authorization: {basic_login(proxy)}\r\n" if proxy.username else ""
         self.send(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{login}\r\n".encode())
         status, _ = self._read_head()
         if status // 100 != 2:

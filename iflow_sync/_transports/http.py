@@ -24,7 +24,7 @@ from .._base import threads
 from .._base.deadline import Deadline
 from .._base.errors import AgentConnectionError, ProtocolError
 from . import sse
-from .addresses import is_loopback, public_url
+from .addresses import below, is_local_url, public_url
 from .http_adapter import Adapter
 from .http_errors import CHECK_PROTOCOL, network_error, status_error
 
@@ -119,7 +119,7 @@ class Http:
         `path` may have a query, and is added to the URL. `body` goes as JSON, and `stream` asks
         for events. Redirects are followed within the same scheme, host and port only.
         """
-        url = _joined(self.url, path)
+        url = below(urlsplit(self.url), path).geturl() if path else self.url
         headers = {"Accept": _EVENT_STREAM if stream else "application/json"}
         headers |= {"Accept-Encoding": "identity", "User-Agent": "iflow_sync"}
         if body is not None:
@@ -266,14 +266,6 @@ class Http:
             adapter.close()
 
 
-def _joined(url: str, path: str) -> str:
-    if not path:
-        return url
-    base, (path, _, query) = urlsplit(url), path.partition("?")
-    query = "&".join(filter(None, (base.query, query)))
-    return base._replace(path=base.path.rstrip("/") + path, query=query).geturl()
-
-
 def _shut_down(sock: socket.socket) -> None:
     with suppress(OSError):
         sock.shutdown(socket.SHUT_RDWR)
@@ -289,7 +281,7 @@ def _head(answer: Answer) -> bytes:
 
 
 def _proxies(url: Any) -> dict[str, str]:
-    if is_loopback(urlsplit(url).hostname or ""):
+    if is_local_url(url):
         return {}
     proxy = requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url))
     if proxy and proxy.lower().startswith("socks"):

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
 from http.client import BadStatusLine, RemoteDisconnected
 from typing import Any
 
@@ -21,6 +18,7 @@ from .._base.errors import (
 )
 from .._base.failures import classify
 from .._base.secrets import redact
+from .headers import seconds_to_wait
 
 CHECK_PROTOCOL = "Check url= and protocol=."
 _LONGEST_QUOTE = 500
@@ -44,7 +42,8 @@ def status_error(what: str, status: int, headers: Mapping[str, str], body: bytes
     is_page = isinstance(data, str) and data.lstrip().startswith("<")
     quote = "an HTML page" if is_page else " ".join(redact(_reason(data)).split())[:_LONGEST_QUOTE]
     message = f"{what} answered HTTP {status}{quote and ': '}{quote.rstrip('.')}."
-    details: Any = {"code": status, "data": data, "retry_after": _seconds(headers)}
+    seconds = seconds_to_wait(headers.get("Retry-After"))
+    details: Any = {"code": status, "data": data, "retry_after": seconds}
     for statuses, kind, advice in _BY_STATUS:
         if status in statuses:
             return kind(f"{message} {advice}", **details)
@@ -61,16 +60,6 @@ def _reason(data: Any) -> str:
             if data.get(key):
                 return _reason(data[key])
     return data if isinstance(data, str) else _json.dumps(data).decode()
-
-
-def _seconds(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("Retry-After", "")
-    try:
-        moment = parsedate_tz(value)
-        seconds = mktime_tz(moment) - time.time() if moment else float(value)
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, seconds) if math.isfinite(seconds) else None
 
 
 def network_error(what: str, error: BaseException) -> IFlowError:

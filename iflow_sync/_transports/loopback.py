@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from email.message import Message
     from http.server import BaseHTTPRequestHandler
 
+JSON_TYPE = {"Content-Type": "application/json"}
 _CLOSE_GRACE = 1.0
 _NO_BODY = (204, 304)
 

@@ -7,18 +7,17 @@ import http.client
 import os
 import socket
 import ssl
-from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from .._base import fork as _fork
-from .addresses import is_loopback
+from .addresses import below, is_loopback, request_target
 from .chunked import Response
+from .headers import basic_login
 
 _CONNECT_TIMEOUT = 20.0
 _MOST_IDLE = 16
-_URL_PUNCTUATION = "%/?&=:@!$'()*+,;[]"
 
 FAILURES = (OSError, http.client.HTTPException, ValueError)
 """What a request, or reading its response, can raise."""
@@ -65,7 +64,7 @@ class Upstream:
         on_hang_up: Callable[[Callable[[], object]], None],
     ) -> Iterator[http.client.HTTPResponse]:
         """`on_hang_up` is given a function that drops the request."""
-        target = self._target(path)
+        target = request_target(below(self._base, path))
         if self._proxy and self._base.scheme == "http":
             target = f"http://{self._base.netloc.rpartition('@')[2]}{target}"
             headers = {**headers, **_login(self._proxy)}
@@ -100,12 +99,6 @@ class Upstream:
         for line in self._lines:
             if line.socket and line.socket.fileno() >= 0:
                 os.close(line.socket.detach())
-
-    def _target(self, path: str) -> str:
-        path, _, query = path.partition("?")
-        query = "&".join(filter(None, (self._base.query, query)))
-        target = self._base.path.rstrip("/") + path + (query and f"?{query}")
-        return quote(target, _URL_PUNCTUATION)
 
     def _take(self) -> _Line:
         with suppress(IndexError):
@@ -179,7 +172,4 @@ def _address(url: SplitResult) -> tuple[str, int]:
 
 
 def _login(proxy: SplitResult) -> dict[str, str]:
-    if proxy.username is None:
-        return {}
-    pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
-    return {"Proxy-Authorization": f"Basic {b64encode(pair.encode()).decode()}"}
+    return {} if proxy.username is None else {"Proxy-Authorization": basic_login(proxy)}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
+from .._base.ipython import running_shell
 from .._data.messages import Message, ToolCallMessage
 from .._data.reply import Reply
 from ._progress import Progress
@@ -19,12 +19,6 @@ _MOST_EARLY_DRAWS = 10
 _BLANK = View("", "")
 
 watching: ContextVar[LiveDisplay | None] = ContextVar("watching", default=None)
-
-
-def running_shell() -> Any:
-    """IPython's shell, if this is one. That is never so unless it has been imported."""
-    ipython = sys.modules.get("IPython")
-    return ipython and ipython.get_ipython()
 
 
 def show(view: object, **how: Any) -> Any:

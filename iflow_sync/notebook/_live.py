@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from .._base.errors import IFlowError
+from .._base.ipython import in_notebook
 from .._data.messages import PermissionRequest
 from .._data.reply import Reply
 from .._run import Run
-from ._display import INTERVAL, LiveDisplay, running_shell, watching
+from ._display import INTERVAL, LiveDisplay, watching
 from ._person import settle
 from ._views import can_render
 
@@ -25,7 +26,7 @@ def watch(run: Run) -> Reply:
     display = None
     outer = watching.get()
     try:
-        if hasattr(running_shell(), "kernel") and can_render():  # a terminal cannot redraw
+        if in_notebook() and can_render():  # a terminal cannot redraw
             display = LiveDisplay()
         watching.set(display)
         _follow(run, display)

@@ -75,8 +75,5 @@ def _remark(words: str) -> None:
 def _read(prompt: str) -> str | None:
     try:
         return input(prompt).strip()
-    except (
-        EOFError,
-        NotImplementedError,
-    ):  # the second is a kernel's, under nbconvert and the like
+    except (EOFError, NotImplementedError):  # a kernel raises the second under nbconvert
         return None

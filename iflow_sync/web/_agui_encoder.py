@@ -295,7 +295,7 @@ def _usage(reply: Reply | None) -> Json:
         "outputTokens": reply.usage.output_tokens,
         "cachedInputTokens": reply.usage.cache_read_input_tokens,
     }
-    known = {name: count for name, count in counts.items() if count is not None}
+    known = _json.without_none(counts)
     return {"usage": [known]} if known else {}
 
 

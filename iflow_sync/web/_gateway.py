@@ -13,6 +13,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
+from .._backends.chat_events import TOKEN_VARIABLE
 from .._base.errors import IFlowError
 from .._base.secrets import Secrets
 from .._client import split
@@ -25,7 +26,6 @@ from ._requests import json_body
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-TOKEN_VARIABLE = "IFLOW_SYNC_TOKEN"
 
 _ROUTES = {
     ("POST", "/chat"): _chat_routes.chat,

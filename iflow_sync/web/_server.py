@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import socket
-import threading
 from typing import Any, cast
 
 from waitress.channel import HTTPChannel
@@ -11,6 +10,7 @@ from waitress.server import create_server
 from waitress.task import ErrorTask
 
 from .._base.deadline import SLICE
+from .._base.threads import spawn
 from ._gateway import Gateway
 from ._refusals import Refused
 
@@ -58,8 +58,7 @@ class Server:
             ident="iflow-sync",
         )
         cast(Any, self._server).channel_class = _Channel
-        self._loop = threading.Thread(target=self._server.run, name="iflow_sync-serve", daemon=True)
-        self._loop.start()
+        self._loop = spawn("serve", self._server.run)
 
     def wait(self) -> None:
         while self._loop.is_alive():

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from ..._base.errors import AuthError, SessionNotFoundError, UnsupportedOptionError
-from ..._base.json import Json
+from ..._base.json import Json, without_none
 from ..._data.config import MCPServerConfig
 from ..._data.enums import PermissionMode, StopReason
 from ..._data.values import AgentInfo, Question
@@ -45,6 +45,7 @@ class IFlow(Profile):
         "base_url=, api_key= and model= for an OpenAI-compatible API."
     )
     wire_names = ("iflow-agent",)
+    launch_sets_model = True
     serves_websocket = True
     uses_client_files = False
     embeds_files = False
@@ -169,7 +170,7 @@ class IFlow(Profile):
             return None if hello.get("isAuthenticated") else super().authentication(hello)
         info = {"apiKey": options.api_key, "baseUrl": options.base_url, "modelName": options.model}
         method = options.auth_method_id or (COMPATIBLE if options.base_url else "iflow")
-        return {"methodId": method, "methodInfo": _without_none(info)}
+        return {"methodId": method, "methodInfo": without_none(info)}
 
     def session_params(self, servers: list[MCPServerConfig]) -> Json:
         options = self.options
@@ -182,7 +183,8 @@ class IFlow(Profile):
             "add_dirs": list(options.add_dirs) or None,
             "max_turns": None if self._is_relayed else options.max_turns,
         }
-        return {**super().session_params(servers), "settings": _without_none(settings)}
+        # It rejects a null in an optional field.
+        return {**super().session_params(servers), "settings": without_none(settings)}
 
     def mcp_server(self, server: MCPServerConfig) -> Json:
         described = super().mcp_server(server)
@@ -217,9 +219,6 @@ class IFlow(Profile):
             )
         # Its plan mode runs the shell unasked, and its smart mode most things.
         return "default"
-
-    def model_to_select(self) -> str | None:
-        return None if self.launched else self.options.model
 
     def inert(self, text: str) -> list[str]:
         # It looks for a command in the first block only.
@@ -296,11 +295,6 @@ def _ask_to_leave_plan_mode(request: AgentRequest) -> None:
         request.respond({"approved": True} if approved else {"approved": False, "reason": _STAY})
 
     request.ask_to_leave_plan_mode(str(request.params.get("plan", "")), respond)
-
-
-def _without_none(fields: Json) -> Json:
-    """iFlow rejects a null in an optional field."""
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 PROFILE = IFlow

@@ -98,8 +98,9 @@ def paths(call: CallState, *, exact: bool) -> list[str]:
 
 
 def _located(part: str | Diff | Json, path: str) -> str | Diff | Json:
-    is_bare = isinstance(part, Diff) and part.path == ntpath.basename(path)
-    return evolve(part, path=path) if is_bare and isinstance(part, Diff) else part
+    if isinstance(part, Diff) and part.path == ntpath.basename(path):
+        return evolve(part, path=path)
+    return part
 
 
 def _unnamed(call: CallState) -> str:

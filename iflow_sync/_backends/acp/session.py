@@ -130,8 +130,6 @@ class Session(Backend):
         self._mode.align(self.gate.mode, deadline)
         if (model := self.profile.model_to_select()) is not None:
             self._select_model(model, deadline)
-        for method, params in self.profile.setup_requests(self._opened):
-            self._call(method, params, deadline)
         if self._tools:
             self._tools.await_listing(deadline)
 
@@ -297,7 +295,8 @@ class Session(Backend):
     @reading("a request to open a session")
     def _select_model(self, model: str, deadline: Deadline) -> None:
         try:
-            self._call(*self.profile.model_request(model, self._opened), deadline)
+            method, params = self.profile.model_request(model, self._opened)
+            self.link.call_for_object(method, {"sessionId": self.session_id, **params}, deadline)
         except AgentError as error:
             if error.code == METHOD_NOT_FOUND:
                 self.unsupported("choosing a model")
@@ -318,9 +317,6 @@ class Session(Backend):
     def request(self, method: str, params: Json | None, deadline: Deadline) -> Any:
         self.link.withdraw_from_sharing()  # there is no telling what it changes
         return self.link.call(method, params, deadline)
-
-    def _call(self, method: str, params: Json, deadline: Deadline) -> Json:
-        return self.link.call_for_object(method, {"sessionId": self.session_id, **params}, deadline)
 
     # Closing.
 

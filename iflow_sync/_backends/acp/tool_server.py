@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 from ... import __version__
 from ..._base.deadline import SLICE, Deadline
@@ -20,14 +19,13 @@ from ..._data.config import MCPServerConfig
 from ..._data.options import Options
 from ..._tools.calls import call_tool
 from ..._tools.results import ToolResult, failure
-from ..._transports.addresses import is_loopback
-from ..._transports.loopback import Exchange, LoopbackServer
+from ..._transports.addresses import is_local_url
+from ..._transports.loopback import JSON_TYPE, Exchange, LoopbackServer
 from ..._turns.turn import Turn
 from .rpc import INVALID_PARAMS, METHOD_NOT_FOUND
 
 _VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 _PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
-_JSON = {"Content-Type": "application/json"}
 _LOCAL_PATIENCE, _REMOTE_PATIENCE = 15.0, 2.0
 """Seconds for an agent to make its first request, once its session is open."""
 _HEARTBEAT = 1.0
@@ -60,7 +58,7 @@ class ToolServer:
     def await_listing(self, deadline: Deadline) -> None:
         """Wait until the agent has the tools. Agents go on in silence when they cannot get them."""
         url = self._options.url
-        is_remote = self._options.remote or (url and not is_loopback(urlsplit(url).hostname or ""))
+        is_remote = self._options.remote or (url and not is_local_url(url))
         patience = Deadline(_REMOTE_PATIENCE if is_remote else _LOCAL_PATIENCE, "")
         while not self._listed.wait(min(SLICE, deadline.remaining())):
             if self._is_closed:
@@ -84,9 +82,11 @@ class ToolServer:
         try:
             frame = loads(exchange.body)
         except ValueError:
-            return exchange.respond(400, _error(None, _PARSE_ERROR, "Parse error"), _JSON)
+            return exchange.respond(400, _error(None, _PARSE_ERROR, "Parse error"), JSON_TYPE)
         if not isinstance(frame, dict) or not isinstance(params := frame.get("params") or {}, dict):
-            return exchange.respond(400, _error(None, _INVALID_REQUEST, "Invalid request"), _JSON)
+            return exchange.respond(
+                400, _error(None, _INVALID_REQUEST, "Invalid request"), JSON_TYPE
+            )
         method, request_id = frame.get("method"), frame.get("id")
         if method is None or request_id is None:
             if method == "notifications/cancelled":
@@ -95,7 +95,7 @@ class ToolServer:
         elif method == "tools/call":
             self._call(exchange, request_id, params)
         else:
-            exchange.respond(200, self._answer(method, request_id, params), _JSON)
+            exchange.respond(200, self._answer(method, request_id, params), JSON_TYPE)
             if method == "tools/list":
                 self._listed.set()
 
@@ -121,10 +121,10 @@ class ToolServer:
         name, arguments, key = params.get("name"), params.get("arguments"), dumps(request_id)
         if not isinstance(name, str):
             error = _error(request_id, INVALID_PARAMS, "A call needs the tool's name")
-            return exchange.respond(200, error, _JSON)
+            return exchange.respond(200, error, JSON_TYPE)
         if (turn := self._current_turn()) is None:
             result = failure("This tool can be called only while its user waits for an answer.")
-            return exchange.respond(200, self._result(request_id, result), _JSON)
+            return exchange.respond(200, self._result(request_id, result), JSON_TYPE)
         results: queue.SimpleQueue[ToolResult] = queue.SimpleQueue()
 
         def give_up() -> None:
@@ -136,7 +136,9 @@ class ToolServer:
         self._running[key] = give_up
         exchange.on_hang_up(give_up)
         try:
-            exchange.respond(200, self._result(request_id, results.get(True, _HEARTBEAT)), _JSON)
+            exchange.respond(
+                200, self._result(request_id, results.get(True, _HEARTBEAT)), JSON_TYPE
+            )
         except queue.Empty:
             events = self._events(request_id, params.get("_meta"), results)
             with suppress(OSError):

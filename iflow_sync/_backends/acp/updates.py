@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..._agents.profile import CallState, Profile
+from ..._agents.profile import ZERO_WIDTH_SPACE, CallState, Profile
 from ..._base.json import Json
 from ..._data.enums import ToolCallStatus, ToolKind
 from ..._data.messages import (
@@ -232,7 +232,7 @@ class Translator:
             self.begin(Record(None))
             self._records.append(self._record)
         self._said.append(text)
-        self._record.prompt = Prompt("".join(self._said).strip("\u200b"))
+        self._record.prompt = Prompt("".join(self._said).strip(ZERO_WIDTH_SPACE))
         return True
 
 

@@ -26,6 +26,7 @@ _SYSTEM_ID = "iflow-sync-system"
 
 class Thread(HttpBackend):
     name = "An AG-UI server"
+    opens_offline = True
     supported = (
         "append_system_prompt",
         "max_turns",

@@ -16,7 +16,7 @@ from ..._base.errors import (
     SessionNotFoundError,
     UnsupportedOptionError,
 )
-from ..._base.json import Json
+from ..._base.json import Json, without_none
 from ..._data.enums import PermissionMode
 from ..._data.options import Options
 from ..._data.prompt import Prompt
@@ -117,7 +117,7 @@ class Session(HttpBackend):
             "max_steps": options.max_turns,
             "permission_mode": self._server_mode,
         }
-        return {name: value for name, value in settings.items() if value is not None}
+        return without_none(settings)
 
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
         super().prepare(prompt, deadline)

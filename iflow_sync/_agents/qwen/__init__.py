@@ -7,16 +7,15 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from .._base.errors import IFlowError
-from .._base.json import Json
-from .._data.enums import PermissionMode, ToolKind
-from .._data.options import Options
-from .._data.values import AgentInfo, Question
-from .._turns.consulting import ask_questions
-from .._turns.gate import Refusal
-from .._turns.turn import Turn
-from . import qwen_launch
-from .profile import (
+from ..._base.errors import IFlowError
+from ..._base.json import Json
+from ..._data.enums import PermissionMode, ToolKind
+from ..._data.options import Options
+from ..._data.values import AgentInfo, Question
+from ..._turns.consulting import ask_questions
+from ..._turns.gate import Refusal
+from ..._turns.turn import Turn
+from ..profile import (
     AgentRequest,
     CallState,
     Launch,
@@ -27,8 +26,8 @@ from .profile import (
     usage_from,
     works,
 )
-from .qwen_launch import GENERAL_SUB_AGENT, KINDS, sub_agents, workspace_settings
-from .searches import searched_paths
+from ..searches import searched_paths
+from .launch import GENERAL_SUB_AGENT, KINDS, launch, sub_agents, workspace_settings
 
 _ALLOW_ONCE = "proceed_once"
 _SESSIONS_PER_PROCESS = 32
@@ -97,7 +96,7 @@ class Qwen(Profile):
                 )
 
     def launch(self, site: Site) -> Launch:
-        return qwen_launch.launch(self.program, self.options, site)
+        return launch(self.program, self.options, site)
 
     def capacity(self) -> int:
         return _SESSIONS_PER_PROCESS

@@ -16,13 +16,13 @@ import os
 import sys
 from pathlib import Path
 
-from .._base.json import Json
-from .._data.config import SubAgentConfig
-from .._data.enums import ToolKind
-from .._data.options import Options
-from .profile import Launch, Site
-from .settings_files import as_text, copies, home_folder, layered, read_settings
-from .tool_lists import hidden_tools, named_tools
+from ..._base.json import Json
+from ..._data.config import SubAgentConfig
+from ..._data.enums import ToolKind
+from ..._data.options import Options
+from ..profile import Launch, Site, model_variables
+from ..settings_files import as_text, copies, home_folder, layered, read_settings
+from ..tool_lists import hidden_tools, named_tools
 
 KINDS: dict[str, str] = {
     "read_file": ToolKind.READ,
@@ -142,7 +142,9 @@ def launch(program: str, options: Options, site: Site) -> Launch:
     }
     env = {
         **_VARIABLES,
-        **_credentials(options),
+        **model_variables(
+            options, key="OPENAI_API_KEY", url="OPENAI_BASE_URL", model="OPENAI_MODEL"
+        ),
         "QWEN_CODE_SYSTEM_SETTINGS_PATH": site.path("system.json"),
         "QWEN_CODE_TRUSTED_FOLDERS_PATH": site.path("trusted.json"),
     }
@@ -176,15 +178,6 @@ def launch(program: str, options: Options, site: Site) -> Launch:
         arguments += ["--port", str(site.port), "--workspace", options.cwd]
         env["QWEN_SERVER_TOKEN"] = site.token
     return Launch([program, *arguments], env, files, cwd=site.scratch)
-
-
-def _credentials(options: Options) -> dict[str, str | None]:
-    key = options.api_key
-    if options.base_url and not key:  # a key that is merely inherited is for another address
-        key = options.env.get("OPENAI_API_KEY") or "none"
-    values = {"OPENAI_API_KEY": key, "OPENAI_BASE_URL": options.base_url}
-    values["OPENAI_MODEL"] = options.model
-    return {name: value for name, value in values.items() if value}
 
 
 def _chosen_settings(options: Options) -> Json:

@@ -10,16 +10,16 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from .._base.json import Json
-from .._data.enums import HookEventType, PermissionMode, ToolKind
-from .._data.messages import PermissionRequest
-from .._data.options import Options
-from .._turns.gate import READING, Gate
-from .mcp_names import plain
-from .profile import Launch, Site
-from .remote_script import program_question, project_files_question
-from .settings_files import home_folder
-from .tool_lists import hidden_tools
+from ..._base.json import Json
+from ..._data.enums import HookEventType, PermissionMode, ToolKind
+from ..._data.messages import PermissionRequest
+from ..._data.options import Options
+from ..._turns.gate import READING, Gate
+from ..mcp_names import plain
+from ..profile import Launch, Site
+from ..remote_script import program_question, project_files_question
+from ..settings_files import home_folder
+from ..tool_lists import hidden_tools
 
 _OURS = "iflow_sync"  # names our provider and primary agent, which no other file configures
 _ALONE = f"{_OURS}-alone"  # the same agent, without sub-agents

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from .._base.errors import IFlowError
-from .._base.json import Json
-from .._data.enums import ToolKind
-from .._data.values import Usage
-from .._turns.turn import Turn
-from . import gemini_launch
-from .gemini_launch import KINDS, can_trust_workspace
-from .profile import CallState, Launch, Profile, Site, Support, enforced, usage_from, works
+from ..._base.errors import IFlowError
+from ..._base.json import Json
+from ..._data.enums import ToolKind
+from ..._data.values import Usage
+from ..._turns.turn import Turn
+from ..profile import CallState, Launch, Profile, Site, Support, enforced, usage_from, works
+from .launch import KINDS, can_trust_workspace, launch
 
 _SESSIONS_PER_PROCESS = 16
 _LONGEST_TOOL_NAME = 63
@@ -23,6 +22,7 @@ class Gemini(Profile):
     program = "gemini"
     install = "Install it with `npm install -g @google/gemini-cli`."
     wire_names = ("gemini-cli",)
+    launch_sets_model = True
     uses_client_files = False  # with them it cannot create a file
     needs_structured_results = True
     tool_kinds = KINDS
@@ -54,7 +54,7 @@ class Gemini(Profile):
             )
 
     def launch(self, site: Site) -> Launch:
-        return gemini_launch.launch(self.program, self.options, site)
+        return launch(self.program, self.options, site)
 
     def capacity(self) -> int:
         return _SESSIONS_PER_PROCESS
@@ -64,9 +64,6 @@ class Gemini(Profile):
 
     def means_unknown_session(self, error: IFlowError) -> bool:
         return re.search("(?i)invalid session|no previous sessions", str(error)) is not None
-
-    def model_to_select(self) -> str | None:
-        return None if self.launched else self.options.model
 
     def describe(self, call: CallState, frame: Json) -> None:
         """It sends no arguments, and a tool's name only as the start of the call's id."""

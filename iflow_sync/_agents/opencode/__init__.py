@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
-from .._base.errors import IFlowError
-from .._base.json import Json
-from .._data.config import MCPServerConfig
-from .._data.enums import HookEventType, PermissionMode, ToolCallStatus, ToolKind
-from .._data.options import Options
-from .._data.values import Usage
-from .mcp_names import plain
-from .opencode_launch import KINDS, PYTHON_SERVER, Setup
-from .profile import (
+from ..._base.errors import IFlowError
+from ..._base.json import Json
+from ..._data.config import MCPServerConfig, snake_case
+from ..._data.enums import HookEventType, PermissionMode, ToolCallStatus, ToolKind
+from ..._data.options import Options
+from ..._data.values import Usage
+from ..mcp_names import plain
+from ..profile import (
     AgentRequest,
     CallState,
     Endpoint,
@@ -25,7 +23,8 @@ from .profile import (
     network_settings,
     works,
 )
-from .searches import searched_paths
+from ..searches import searched_paths
+from .launch import KINDS, PYTHON_SERVER, Setup
 
 
 class OpenCode(Profile):
@@ -153,7 +152,7 @@ class OpenCode(Profile):
             call.input = {}  # at most a default for the folder
             return
         if call.name in KINDS:
-            call.input = {_snake_case(key): value for key, value in call.input.items()}
+            call.input = {snake_case(key): value for key, value in call.input.items()}
         self._started[call.id] = call.kind, call.title, call.input
         if request := self._held.pop(call.id, None):
             status = call.status
@@ -177,10 +176,6 @@ class OpenCode(Profile):
         self.reports_cost = not self._has_endpoint
         used_tools, self._used_tools = self._used_tools, False
         return None if self._is_relayed or used_tools else super().usage_in_result(result)
-
-
-def _snake_case(name: str) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _tool_name(call: CallState) -> str:

@@ -9,12 +9,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .._base.json import Json
-from .._data.enums import ToolKind
-from .._data.options import Options
-from .profile import Launch, Site
-from .settings_files import as_text, copies, home_folder, layered, read_settings
-from .tool_lists import hidden_tools
+from ..._base.json import Json
+from ..._data.enums import ToolKind
+from ..._data.options import Options
+from ..profile import Launch, Site, model_variables
+from ..settings_files import as_text, copies, home_folder, layered, read_settings
+from ..tool_lists import hidden_tools
 
 KINDS: dict[str, str] = {
     "read_file": ToolKind.READ,
@@ -91,7 +91,9 @@ def launch(program: str, options: Options, site: Site) -> Launch:
         "GEMINI_CLI_TRUST_WORKSPACE": as_text(can_trust_workspace(options)),
         "GEMINI_CLI_NO_RELAUNCH": "true",  # saves a Node process
         "GEMINI_TELEMETRY_ENABLED": "false",
-        **_credentials(options),
+        **model_variables(
+            options, key="GEMINI_API_KEY", url="GOOGLE_GEMINI_BASE_URL", model="GEMINI_MODEL"
+        ),
     }
     files, links, users = {f"{_HOME}/policies/ask.toml": _POLICY}, {}, {}
     if options.remote is None:
@@ -115,15 +117,6 @@ def launch(program: str, options: Options, site: Site) -> Launch:
         files[f"{_HOME}/GEMINI.md"] = f"{memory}\n\n{appended}"
     command = [program, "--acp", "--approval-mode", "default"]
     return Launch(command, env, files, links=links)
-
-
-def _credentials(options: Options) -> dict[str, str | None]:
-    key = options.api_key
-    if options.base_url and not key:  # a key that is merely inherited is for another address
-        key = options.env.get("GEMINI_API_KEY") or "none"
-    values = {"GEMINI_API_KEY": key, "GOOGLE_GEMINI_BASE_URL": options.base_url}
-    values["GEMINI_MODEL"] = options.model
-    return {name: value for name, value in values.items() if value}
 
 
 def _chosen_settings(options: Options) -> Json:
