@@ -81,7 +81,9 @@ def check_names(given: Iterable[str]) -> None:
         if name not in Keywords.__annotations__:
             import difflib
 
-            close = difflib.get_close_matches(name, Keywords.__annotations__, n=1)
+            close = difflib.get_close_matches(
+                name.replace("approval", "permission"), Keywords.__annotations__, n=1
+            )
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise TypeError(f"There is no option {name!r}.{hint}")
 

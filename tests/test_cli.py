@@ -378,3 +378,15 @@ def test_doctor_checks_only_the_agent_that_is_named(script):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         assert run("doctor", "--url", f"ws://127.0.0.1:{unused.getsockname()[1]}").returncode == 4
+
+
+def test_prices_give_a_cost(script):
+    agent = script(["Hi", Tokens(1_000_000, 1_000_000)])
+    reply = json.loads(run("chat", "--url", agent.url, "--json", "--prices", "3,15", "Go").stdout)
+    assert reply["usage"]["estimated_cost"] == 18
+    assert run("chat", "--url", agent.url, "--prices", "3", "Go").returncode == 2
+
+
+def test_with_no_agent_each_install_command_has_its_own_line():
+    lines = run("chat", "Go").stderr.splitlines()
+    assert "  Qwen Code: Install it with `npm install -g @qwen-code/qwen-code`." in lines

@@ -16,6 +16,8 @@ STRANGER = {"initialize": {"agentInfo": {"name": "stranger", "version": "1"}}}
     ("options", "error", "wording"),
     [
         ({"system_promt": "x"}, TypeError, "Did you mean 'system_prompt'"),
+        ({"approval_mode": "yolo"}, TypeError, "Did you mean 'permission_mode'"),
+        ({"mcp_servers": {"a": {"httpUrl": "x"}}}, TypeError, "keys are name, command"),
         ({"permission_mode": "autoEdit"}, ValueError, "auto_edit"),
         ({"permission_mode": "selective"}, ValueError, "auto_approve"),
         ({"timeout": 0}, ValueError, "timeout="),

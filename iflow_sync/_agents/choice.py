@@ -50,7 +50,7 @@ def _port_to_start_on(url: str, options: Options) -> int | None:
     if parts.scheme not in ("ws", "wss") or not parts.hostname:
         raise ValueError(
             f"An ACP url starts with ws:// or wss://, unlike {public_url(url)!r}. "
-            "For an HTTP agent, add protocol='recursive', 'agui' or 'chat'."
+            "For an HTTP agent, add protocol= with recursive, agui or chat."
         )
     if not options.auto_start_process:
         for name in ("agent", "process_start_port", "remote"):

@@ -151,6 +151,8 @@ class Profile:
     program: ClassVar[str] = ""
     install: ClassVar[str] = ""
     """How to install it."""
+    account_hint: ClassVar[str] = ""
+    """Which variables give it a model, for errors about the key or the endpoint."""
     wire_names: ClassVar[Collection[str]] = ()
     """Its `agentInfo.name`."""
     serves_websocket: ClassVar[bool] = False
@@ -349,7 +351,12 @@ class Profile:
 
     def failure(self, error: Json) -> IFlowError | str:
         """What an error reply means: an error, or the stop reason of a turn that was cut short."""
-        return classify(str(error.get("message")), code=error.get("code"), data=error.get("data"))
+        return classify(
+            str(error.get("message")),
+            code=error.get("code"),
+            data=error.get("data"),
+            account_hint=self.account_hint,
+        )
 
     def refuse(self, what: str) -> UnsupportedOptionError:
         return UnsupportedOptionError(f"{self.name} does not support {what}")

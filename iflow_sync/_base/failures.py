@@ -47,6 +47,12 @@ _KINDS: list[tuple[type[IFlowError], tuple[int, ...], str, str]] = [
         r"session\b[^\n]{0,80}not found|(unknown|invalid) session|no (previous )?sessions? found",
         "Check session_id=, and that cwd= is the folder in which the conversation began.",
     ),
+    (
+        AgentError,
+        (),
+        r"connection error|fetch failed|econnrefused|enotfound|unable to connect",
+        "It cannot reach the model: check base_url= and the network.",
+    ),
 ]
 
 
@@ -56,8 +62,12 @@ def classify(
     code: int | str | None = None,
     data: Any = None,
     retry_after: float | None = None,
+    account_hint: str = "",
 ) -> IFlowError:
-    """The error for what an agent or a provider reported. `code` may be an HTTP status."""
+    """The error for what an agent or a provider reported. `code` may be an HTTP status.
+
+    `account_hint` says where else this agent's endpoint and key come from.
+    """
     detail = (data.get("details") or data.get("message")) if isinstance(data, dict) else data
     if isinstance(detail, str) and detail not in message:
         message = f"{message}: {detail}"
@@ -67,5 +77,7 @@ def classify(
     fallback = _KINDS[2] if code == _AUTH_REQUIRED and re.search("(?i)auth|key", message) else None
     found = by_status[0] if by_status else next(by_wording, fallback)
     cls, advice = (found[0], f" {found[3]}") if found else (AgentError, "")
+    if found and account_hint and cls in (AuthError, AgentError):
+        advice += f" {account_hint}"
     text = f"The agent reported: {message.rstrip('. ')}.{advice}"
     return cls(text, code=code, data=data, retry_after=retry_after)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from .._base.errors import IFlowError
+from .._base.errors import AgentNotFoundError, IFlowError
 from .._dialogue.describe import one_line
 from . import batch, chat, doctor, serve
 from .failures import CLOSED_PIPE, INTERRUPTED, USAGE, exit_code, explain
@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             except BrokenPipeError:
                 raise
             except (IFlowError, OSError, ValueError) as error:
-                screen.complain(explain(error))
+                is_list = isinstance(error, AgentNotFoundError)  # of install commands
+                screen.complain(*(explain(error).splitlines() if is_list else [explain(error)]))
                 return exit_code(error)
             return code
     except KeyboardInterrupt:

@@ -19,6 +19,13 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _prices(text: str) -> dict[str, str]:
+    numbers = text.split(",")
+    if len(numbers) not in (2, 3):
+        raise argparse.ArgumentTypeError("expected two or three numbers, such as 3,15,0.3")
+    return dict(zip(("input", "output", "cache_read"), numbers, strict=False))
+
+
 def _variable(name: str) -> str:
     if not (value := os.environ.get(name)):
         # The name is not repeated, because it may be the key itself.
@@ -77,6 +84,7 @@ _FLAGS = (
     _flag("--max-turns", "N", "the most model calls in a turn", type=int),
     _flag("--max-tokens", "N", "the most tokens in a model's answer", type=int),
     _flag("--max-budget-usd", "DOLLARS", "the most that a conversation may cost", type=float),
+    _flag("--prices", "IN,OUT[,CACHED]", "US dollars per million tokens", type=_prices),
     _flag("--timeout", "SECONDS", "the limit on a whole turn", type=float),
     _flag("--connect-timeout", "SECONDS", "the limit on starting the agent", type=float),
     _flag("--idle-timeout", "SECONDS", "the limit on the agent's silence", type=float),

@@ -81,8 +81,10 @@ class Screen(logging.Handler):
             self._erase_spinner()
             self._to_stderr("\n".join(map(visible, lines)) + end)
 
-    def complain(self, message: str) -> None:
+    def complain(self, message: str, *details: str) -> None:
         self.note(f"iflow-sync: {one_line(message)}")
+        for detail in details:
+            self.note(f"  {one_line(detail)}")
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # this may be one of the library's threads

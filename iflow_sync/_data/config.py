@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from attrs import converters, field, frozen
+from attrs import AttrsInstance, converters, field, fields_dict, frozen
 
 from .enums import HookEventType
 from .values import Usage
 
-_C = TypeVar("_C")
+_C = TypeVar("_C", bound=AttrsInstance)
 _NAME = re.compile(r"[\w][\w.-]*")
 
 
@@ -141,7 +141,9 @@ def _build(cls: type[_C], value: Any, **named: str) -> _C:
         return value
     if not isinstance(value, Mapping):
         raise TypeError(f"Expected a {cls.__name__} or a dict, not {type(value).__name__}.")
-    fields = {snake_case(key): value[key] for key in value}
+    fields, known = {snake_case(key): value[key] for key in value}, fields_dict(cls)
+    if unknown := [key for key in value if snake_case(key) not in known]:
+        raise TypeError(f"there is no key {unknown[0]!r}. The keys are {', '.join(known)}.")
     return cls(**{**named, **fields})
 
 

@@ -44,7 +44,9 @@ def connect(url: str, headers: Mapping[str, str], timeout: float) -> tuple[socke
             phase="connect",
         ) from None
     except (OSError, UnicodeError, websocket.WebSocketException) as error:
-        raise AgentConnectionError(f"Could not connect to {public_url(url)}: {error}") from error
+        raise AgentConnectionError(
+            f"Could not connect to {public_url(url)}: {error}. Check that the agent is running there."
+        ) from error
 
 
 class _Refused(Exception):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from iflow_sync import (
+    AgentError,
     AuthError,
     Client,
     Question,
@@ -197,3 +199,12 @@ def test_it_is_served_on_a_port_behind_a_token_and_attached_to(rig):
     store(rig.workspace / ".env", "HTTP_PROXY=http://127.0.0.1:9")
     with pytest.raises(UnsupportedOptionError, match=r"\.env"):
         Client(**options).connect()
+
+
+@pytest.mark.agents("qwen")
+def test_a_model_that_cannot_be_reached_is_named_as_the_cause(rig):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
+        with pytest.raises(AgentError, match=r"cannot reach the model.*OPENAI_BASE_URL"):
+            Client(**{**rig.options, "base_url": url}).chat("Hello")

@@ -37,6 +37,7 @@ class Qwen(Profile):
     name = "Qwen Code"
     program = "qwen"
     install = "Install it with `npm install -g @qwen-code/qwen-code`."
+    account_hint = "Qwen Code also reads OPENAI_BASE_URL, OPENAI_API_KEY and OPENAI_MODEL."
     wire_names = ("qwen-code",)
     serves_websocket = True
     tool_kinds = KINDS
