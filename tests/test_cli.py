@@ -151,7 +151,6 @@ def test_a_failure_has_its_code_and_one_line(script, step, code, name):
     ("arguments", "code", "advice"),
     [
         ("", 2, "--help"),
-        ("chat Go", 3, "--agent demo"),
         ("chat --agent qwen Go", 3, "npm install"),
         ("chat --agent nobody Go", 2, "no agent 'nobody'"),
         ("chat --agent demo", 2, "empty"),
@@ -388,5 +387,7 @@ def test_prices_give_a_cost(script):
 
 
 def test_with_no_agent_each_install_command_has_its_own_line():
-    lines = run("chat", "Go").stderr.splitlines()
+    result = run("chat", "Go")
+    lines = result.stderr.splitlines()
+    assert (result.returncode, result.stdout, "--agent demo" in lines[-1]) == (3, "", True)
     assert "  Qwen Code: Install it with `npm install -g @qwen-code/qwen-code`." in lines

@@ -45,7 +45,7 @@ def connect(url: str, headers: Mapping[str, str], timeout: float) -> tuple[socke
         ) from None
     except (OSError, UnicodeError, websocket.WebSocketException) as error:
         raise AgentConnectionError(
-            f"Could not connect to {public_url(url)}: {error}. Check that the agent is running there."
+            f"Could not connect to {public_url(url)}: {error}. Is the agent running there?"
         ) from error
 
 
