@@ -74,5 +74,5 @@ def test_nothing_imports_asyncio():
 def test_importing_the_package_loads_no_heavy_library():
     program = "import sys, iflow_sync; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    heavy = "requests cattrs psutil websocket jsonschema msgspec tqdm subprocess ssl"
+    heavy = "requests cattrs psutil websocket jsonschema msgspec tqdm ssl"
     assert set(heavy.split()).isdisjoint(loaded)

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import os
 import selectors
 import socket
 import ssl
@@ -49,6 +50,9 @@ def server(cleanup, monkeypatch):
 
     def start(handler=_echo, **options):
         running = serve(handler, "127.0.0.1", 0, max_size=None, **options)
+        for name in ("shutdown_watcher", "shutdown_notifier"):
+            if isinstance(pipe := getattr(running, name, None), int):  # websockets 16 leaks these
+                cleanup.callback(os.close, pipe)
         thread = threading.Thread(target=running.serve_forever, daemon=True)
         thread.start()
         cleanup.callback(thread.join, WAIT)
