@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -99,6 +100,8 @@ def fields_of(record: Any) -> list[Field]:
 
     def field(name: str, is_required: bool, keyword: str | None, given: Any = None) -> Field:
         hint, owner = declared.get(name, (getattr(given, "type", None) or Any, cls))
+        if isinstance(hint, str):  # Python 3.10 cannot resolve a quoted InitVar
+            hint = re.sub(r"^(?:dataclasses\.)?InitVar\[(.*)\]$", r"\1", hint)
         hint = resolved(hint, owner) if keyword else Any
         hint = hint.type if isinstance(hint, dataclasses.InitVar) else hint
         # A TypedDict cannot see these marks for itself when its hints are strings.

@@ -4,6 +4,7 @@ The arguments are the options of `Client` as JSON. It prints the answer, or the 
 """
 
 import json
+import logging
 import resource
 import sys
 
@@ -12,6 +13,7 @@ from iflow_sync import Client, IFlowError
 CAP = 1 << 30
 
 if __name__ == "__main__":
+    logging.disable()  # a skip is logged, and only a crash may write to stderr
     resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP))
     for options, output in json.loads(sys.argv[1]):
         try:
