@@ -150,6 +150,34 @@ def test_a_forked_child_has_its_own_agents_and_leaves_the_parents_alone(stage):
     assert run(stage.script(Echo()), program) == "True new own\nafter still\n"
 
 
+@posix
+@pytest.mark.parametrize("module", ["iflow_sync._backends.acp.link", "iflow_sync._agents.demo"])
+def test_a_fork_in_the_middle_of_another_threads_first_call_does_not_hang(stage, module):
+    program = """
+        import signal
+        parent, reached, go_on = os.getpid(), threading.Event(), threading.Event()
+
+        def hold(event, arguments):
+            is_it = event == "exec" and FILE in getattr(arguments[0], "co_filename", "")
+            if is_it and os.getpid() == parent:
+                reached.set()
+                go_on.wait()
+
+        sys.addaudithook(hold)
+        first = threading.Thread(target=lambda: print(query("parent", **options)))
+        first.start()
+        reached.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            print(query("child", **options, keep_warm=0), flush=True)
+            os._exit(0)
+        os.wait()
+        go_on.set()
+        first.join()
+    """.replace("FILE", repr(module.replace(".", "/")))
+    assert run(stage.script(Echo()), program) == "child\nparent\n"
+
+
 @pytest.fixture
 def agent():
     with ScriptedAgent(Echo(), when={"die": Exit(1)}) as agent:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import threading
 import weakref
 from typing import Protocol
 
@@ -20,7 +22,24 @@ def watch(owner: ForkAware) -> None:
     _owners.add(owner)
 
 
+def _forget_imports_under_way() -> None:
+    """Let the child begin afresh what other threads were importing, or it would wait for ever.
+
+    The library imports on first use, so a fork can come in the middle. Python offers no public
+    way to its module locks; a test pins this one.
+    """
+    locks = getattr(sys.modules.get("_frozen_importlib"), "_module_locks", {})
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) == threading.get_ident():
+            continue
+        locks.pop(name, None)
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            for loaded in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
+                del sys.modules[loaded]
+
+
 def _disown() -> None:
+    _forget_imports_under_way()
     for owner in list(_owners):
         owner.after_fork()
 
