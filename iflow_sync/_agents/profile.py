@@ -274,12 +274,10 @@ class Profile:
 
     def close_method(self, capabilities: Json) -> str | None:
         """The request that frees a session, and keeps what is stored of it."""
-        can_close = "close" in (capabilities.get("sessionCapabilities") or {})
-        return "session/close" if can_close else None
+        return "session/close" if offers(capabilities, "close") else None
 
     def delete_method(self, capabilities: Json) -> str | None:
-        can_delete = "delete" in (capabilities.get("sessionCapabilities") or {})
-        return "session/delete" if can_delete else None
+        return "session/delete" if offers(capabilities, "delete") else None
 
     def delete_params(self, session_id: str) -> Json:
         return {"sessionId": session_id}
@@ -289,8 +287,7 @@ class Profile:
         return True
 
     def fork_method(self, capabilities: Json) -> str | None:
-        can_fork = "fork" in (capabilities.get("sessionCapabilities") or {})
-        return "session/fork" if can_fork else None
+        return "session/fork" if offers(capabilities, "fork") else None
 
     def forked_id(self, result: Json) -> Any:
         return result["sessionId"]
@@ -360,6 +357,10 @@ class Profile:
 
     def refuse(self, what: str) -> UnsupportedOptionError:
         return UnsupportedOptionError(f"{self.name} does not support {what}")
+
+
+def offers(capabilities: Json, session_capability: str) -> bool:
+    return session_capability in (capabilities.get("sessionCapabilities") or {})
 
 
 def usage_from(counts: Any) -> Usage | None:

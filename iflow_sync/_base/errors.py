@@ -58,9 +58,7 @@ def fresh(error: _E) -> _E:
 
 def without_frames(error: _E) -> _E:
     """A copy to keep. A traceback, or a cause's, would keep the caller's `Client` alive."""
-    twin = fresh(error)
-    twin.__cause__ = None
-    return twin
+    return copy.copy(error)
 
 
 class AgentNotFoundError(IFlowError):

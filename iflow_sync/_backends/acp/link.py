@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._agents import profile_recognising
 from ..._agents.choice import choose
-from ..._agents.profile import Profile
+from ..._agents.profile import Profile, offers
 from ..._agents.tool_lists import check_tool_lists
 from ..._base.deadline import SLICE, Deadline
 from ..._base.errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
@@ -131,7 +131,7 @@ class Link:
         return self._object(self.call(method, params, deadline, on_result), method)
 
     def can(self, session_capability: str) -> bool:
-        return session_capability in (self.capabilities.get("sessionCapabilities") or {})
+        return offers(self.capabilities, session_capability)
 
     def withdraw_from_sharing(self) -> bool:
         """Let no other conversation have this agent from now on, and say if none has it now."""

@@ -157,6 +157,7 @@ class Session(Backend):
             check_attachments(prompt, self.profile, self.link.capabilities)
         self._nudges = 0
         self.approved_paths.clear()
+        self.withdrawable.clear()  # a request that was settled at once is still listed
         if prompt.is_command:
             self._keep_agent_to_itself(deadline)
         previous = self._turn
