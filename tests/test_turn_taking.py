@@ -110,7 +110,8 @@ def test_ctrl_c_cancels_the_turn_and_keeps_the_conversation(stage):
 
 
 def test_an_agent_that_ignores_a_cancel_retires_the_conversation(stage):
-    client = stage.script(["Partial", Hang(ignore_cancel=True)]).client()
+    # The first hang makes sure that the cancel arrives before the second has begun.
+    client = stage.script(["Partial", Hang(), Hang(ignore_cancel=True)]).client()
     run = client.send("Go")
     next(iter(run))
     client.abort()

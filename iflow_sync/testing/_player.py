@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 1 << 16
 _CONTEXT_SIZE = 1_000_000
+_DEAF_HANG = steps.Hang(ignore_cancel=True)
 _OPTIONS = [
     {"optionId": "allow_always", "kind": "allow_always", "name": "Always allow"},
     {"optionId": "allow_once", "kind": "allow_once", "name": "Allow"},
@@ -73,9 +74,9 @@ class Player:
 
     def play(self, turn: Iterable[steps.Step]) -> None:
         for step in turn:
-            if self._is_over():
-                return
-            self._play(step)
+            # A deaf hang is played even after a cancel, so that an early cancel cannot get past it.
+            if not self._is_over() or (step == _DEAF_HANG and not self.answered):
+                self._play(step)
 
     def _play(self, step: steps.Step) -> None:
         match step:
