@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from .._base.deadline import Deadline
+from .._base.environment import variables
 from .._base.errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
 from .._base.threads import Latch
 from .._data.options import MEBIBYTE, Options
@@ -32,7 +33,7 @@ _LONGEST_PATH = 4096
 class _Carrier(Process):
     def __init__(self, command: list[str]) -> None:
         # A jump host's ssh does not inherit BatchMode. With no terminal, it would open a dialog.
-        env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
+        env = variables() | {"SSH_ASKPASS_REQUIRE": "never"}
         super().__init__(command, env=env, cwd=os.getcwd())
 
     def close(self, grace: float = _TIME_TO_CLEAN_UP) -> None:

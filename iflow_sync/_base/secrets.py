@@ -32,7 +32,8 @@ class Secrets:
 
 def secret_values(variables: Mapping[str, str]) -> list[str]:
     """Pick the credentials out of variables or headers, with and without a scheme like Bearer."""
-    found = [value for name, value in variables.items() if _SECRET_NAME.search(name)]
+    # `get`, because another thread may be removing a name from `os.environ`.
+    found = [variables.get(name, "") for name in variables if _SECRET_NAME.search(name)]
     return found + [value.rpartition(" ")[2] for value in found]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import NOTHING, Factory, define, fields_dict
 
+from .._base.environment import variables
 from .._base.errors import UnsupportedOptionError
 from .._base.log import logger_for
 from .._base.secrets import Secrets, secret_values
@@ -106,8 +107,8 @@ class Options:
         if self.remote is not None:
             return dict(self.env)
         if self.inherit_env:
-            return {**os.environ, **self.env}
-        return {name: os.environ[name] for name in _ESSENTIAL if name in os.environ} | self.env
+            return variables() | self.env
+        return {name: value for name in _ESSENTIAL if (value := os.getenv(name))} | self.env
 
     def refuse_all_but(self, supported: Container[str], other_end: str) -> None:
         """Raise for each option that the user gave and `other_end` would ignore."""

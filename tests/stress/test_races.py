@@ -1,12 +1,13 @@
 """Races that a stress run meets rarely, with their windows held open."""
 
+import os
 import threading
 
 import pytest
 
-from iflow_sync import AgentConnectionError, Pool
+from iflow_sync import AgentConnectionError, AgentError, Client, Pool
 from iflow_sync._base.threads import Latch
-from iflow_sync.testing import Hang, ScriptedAgent
+from iflow_sync.testing import Fail, Hang, ScriptedAgent
 
 
 def test_a_batch_whose_pool_closes_does_not_end_as_if_whole(monkeypatch):
@@ -32,3 +33,12 @@ def test_a_batch_whose_pool_closes_does_not_end_as_if_whole(monkeypatch):
         finally:
             over.set()
             closer.join()
+
+
+def test_a_variable_that_another_thread_removes_breaks_nothing(monkeypatch):
+    listing = type(os.environ).__iter__
+    monkeypatch.setattr(type(os.environ), "__iter__", lambda env: iter([*listing(env), "GONE_KEY"]))
+    with ScriptedAgent("Hello", Fail("No")) as agent, Client(agent=agent.command) as client:
+        assert client.chat("Hi") == "Hello"
+        with pytest.raises(AgentError, match="No"):
+            client.chat("Again")
