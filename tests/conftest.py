@@ -7,6 +7,11 @@ from iflow_sync import Client
 from iflow_sync.testing import ScriptedAgent
 
 
+def pytest_collection_finish():
+    """Walking the large libraries that the tests import would stall every thread for long."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch):
     """Keep the developer's choice of agent out, and each test's warm agents to itself."""

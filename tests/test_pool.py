@@ -15,15 +15,19 @@ from iflow_sync.testing import Delay, Echo, Fail, ScriptedAgent
 
 def test_no_more_than_size_run_at_once_and_each_gets_its_own_answer(stage):
     running, most, lock = set(), [], threading.Lock()
-    pool = Pool(3, **stage.script([Delay(0.01), Echo()]).options)
+    pool, is_full = Pool(3, **stage.script([Delay(0.01), Echo()]).options), threading.Event()
 
     def ask(number):
         with pool.client() as client:
             with lock:
                 running.add(number)
                 most.append(len(running))
+                if len(running) == 3:
+                    is_full.set()
+            assert is_full.wait(60)
             reply = client.chat(f"p{number}")
-            running.remove(number)
+            with lock:
+                running.remove(number)
         return reply
 
     with pool, ThreadPoolExecutor(10) as threads:

@@ -208,7 +208,9 @@ def test_an_error_reply_is_yielded_reported_and_raised_and_the_next_turn_works(s
     assert (client.status, client.error) == ("idle", None)
 
 
-def test_late_text_stays_with_its_own_turn(stage):
+def test_late_text_stays_with_its_own_turn(stage, monkeypatch):
+    # The agent's answer ends the wait, so a long window costs nothing and survives a slow machine.
+    monkeypatch.setattr("iflow_sync._backends.acp.session._LATE_TEXT_WINDOW", 60)
     client = stage.script(["First", Stop(), Delay(0.02), " and late"], "Second").client()
     client.chat("One")
     assert client.chat("Two") == "Second"

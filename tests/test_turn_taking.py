@@ -98,12 +98,15 @@ def test_cancelling_an_old_run_leaves_the_new_one_alone(stage):
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 def test_ctrl_c_cancels_the_turn_and_keeps_the_conversation(stage):
-    client = stage.script(Echo(), when=SLOW).client()
-    run = client.send("slow")
-    next(iter(run))
-    threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    def interrupt_soon(message):
+        if message.type == "assistant" and message.text == "Partial":
+            threading.Timer(
+                0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]
+            ).start()
+
+    client = stage.script(Echo(), when=SLOW).client(on_message=interrupt_soon)
     with pytest.raises(KeyboardInterrupt):
-        run.wait()
+        client.chat("slow")
     stage.agent.wait_for("session/cancel")
     reply = client.chat("next")
     assert (reply, reply.session_id) == ("next", "session-1")
@@ -204,7 +207,7 @@ def test_silence_mid_turn_times_out_and_cancels(stage):
 
 def test_timeout_ends_a_busy_turn_even_when_nobody_reads(stage):
     with stage.script([Text("."), Delay(0.01)] * 5000).client() as client:
-        run = client.send("Go", timeout=0.2)
+        run = client.send("Go", timeout=1)
         stage.agent.wait_for("session/cancel")
         with pytest.raises(AgentTimeoutError, match="timeout=") as caught:
             run.wait()

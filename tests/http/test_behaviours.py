@@ -119,8 +119,11 @@ def test_abort_returns_the_turn_and_keeps_the_conversation(serve):
 
 @pytest.mark.parametrize(("option", "phase"), [("timeout", "turn"), ("idle_timeout", "idle")])
 def test_a_deadline_names_its_phase(serve, option, phase):
-    with pytest.raises(AgentTimeoutError, match=option) as caught:
-        ask("Work", **serve(Hang()).options, **{option: 0.3})
+    with (
+        Client(**serve(Hang()).options, **{option: 1}) as client,
+        pytest.raises(AgentTimeoutError, match=option) as caught,
+    ):
+        client.chat("Work")
     assert caught.value.phase == phase
 
 

@@ -95,7 +95,7 @@ def test_a_heartbeat_is_no_sign_of_life(serve):
 
     server = serve([beat])
     with pytest.raises(AgentTimeoutError, match="idle"):
-        chat("Hi", **server.options, idle_timeout=0.3)
+        chat("Hi", **server.options, idle_timeout=1)
     assert server.aborted.is_set()
 
 

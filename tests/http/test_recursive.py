@@ -273,6 +273,8 @@ def test_a_long_step_outlasts_the_cancel_but_not_the_conversation(serve, monkeyp
 def mock():
     with responses.RequestsMock(assert_all_requests_are_fired=False) as mock:
         mock.post(f"{MOCKED}/sessions", json={"id": "s"}, status=201)
+        # A mocked stream ends at once, so a slow turn subscribes again and looks for a plan.
+        mock.get(f"{MOCKED}/sessions/s", json={"messages": []})
         yield mock
 
 
@@ -290,7 +292,6 @@ def test_events_stand_in_for_a_transcript_that_another_turn_hides(mock):
     theirs = said("user", "Theirs"), said("assistant", "Not ours"), {**done, "total_steps": 9}
     mock_events(mock, *theirs, said("user", "Hi"), said("assistant", "Hello"), done, *theirs)
     mock.post(f"{MOCKED}/sessions/s/messages", json={"role": "assistant", "content": "Hello"})
-    mock.get(f"{MOCKED}/sessions/s", json={"messages": []})
     with Client(url=MOCKED, protocol="recursive") as client:
         reply = client.chat("Hi")
     assert (reply, reply.num_turns) == ("Hello", 1)
