@@ -24,7 +24,6 @@ from ._base.threads import spawn
 from ._data.enums import HookEventType, Status
 from ._data.prompt import Prompt
 from ._data.values import Usage
-from ._turns.hooks import run_hooks
 from ._turns.turn import Turn
 
 _T = TypeVar("_T")
@@ -126,7 +125,7 @@ class Conversation:
         backend, self._connect_error = self.backend, None
         try:
             is_first, self._is_touched = not self._is_touched, True
-            if is_first:
+            if is_first and backend.options.hooks:
                 self._set_up_environment(limit)
             deadline = self.deadline(limit)
             if is_first:
@@ -142,6 +141,8 @@ class Conversation:
             raise
 
     def _set_up_environment(self, limit: Deadline) -> None:
+        from ._turns.hooks import run_hooks
+
         event, backend = HookEventType.SET_UP_ENVIRONMENT, self.backend
         failure = run_hooks(
             event,
@@ -178,7 +179,7 @@ class Conversation:
                 )
             backend.prepare(prompt, self.deadline(deadline))
             if not turn.stop_at_limit():  # which is also true after an abort
-                backend.records.append(turn)
+                backend.records.append(turn.for_history())
             turn.limit(deadline)
             turn.send(evolve(prompt, text=prompt.text + instructions) if instructions else prompt)
         except BaseException as error:

@@ -255,3 +255,12 @@ def test_a_with_block_that_cannot_connect_gives_its_slot_back():
     for client in (pool.client() for _ in range(2)):
         with pytest.raises(AgentNotFoundError), client:
             pass
+
+
+def test_history_keeps_no_second_copy_of_an_old_reply(stage):
+    client = stage.script(Echo()).client()
+    first = weakref.ref(client.chat("one"))
+    client.chat("two")
+    gc.collect()
+    assert first() is None
+    assert [entry.text for entry in client.history()] == ["one", "one", "two", "two"]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from attrs import evolve
+
 from .._data.messages import Message, PlanMessage, ToolCallMessage, ToolResultMessage
 from .._data.prompt import Prompt
 from .._data.values import HistoryEntry, PlanEntry
@@ -89,6 +91,16 @@ class Record:
     @property
     def last_passage(self) -> str:
         return "".join(self._passages[-1].pieces) if self._passages else ""
+
+    def for_history(self) -> Record:
+        """A view that grows with this record, and keeps alive only what `history` reads."""
+        prompt = self.prompt
+        if prompt and prompt.attachments:
+            files = tuple(evolve(file, content="") for file in prompt.attachments)
+            prompt = evolve(prompt, attachments=files)
+        view = Record(prompt)
+        view._blocks, view._passages = self._blocks, self._passages
+        return view
 
     def history(self) -> list[HistoryEntry]:
         entries = []
