@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from attrs import Factory, define, field, frozen
 
 from .._base.errors import IFlowError, UnsupportedOptionError
 from .._base.failures import classify
 from .._base.json import Json
-from .._data.config import MCPServerConfig
 from .._data.enums import ToolCallStatus, ToolKind, Word
 from .._data.messages import ToolContent
 from .._data.options import Options
 from .._data.values import AgentInfo, Diff, Usage
 from .._turns.gate import Refusal
 from .._turns.turn import Turn
+
+if TYPE_CHECKING:
+    from .._data.config import MCPServerConfig
 
 _PATH_KEYS = ("file_path", "filePath", "filepath", "absolute_path", "path", "notebook_path")
 ZERO_WIDTH_SPACE = "\u200b"  # JavaScript's and Rust's trim() both leave it
@@ -94,7 +96,7 @@ def network_settings(environment: Mapping[str, str]) -> frozenset[tuple[str, str
     return frozenset(pair for pair in environment.items() if pair[0].upper().endswith(wanted))
 
 
-@define
+@define(eq=False)
 class CallState:
     """A tool call, merged from its frames so far."""
 

@@ -13,8 +13,6 @@ from .._base.environment import variables
 from .._base.errors import UnsupportedOptionError
 from .._base.log import logger_for
 from .._base.secrets import Secrets, secret_values
-from . import config as _config
-from .config import HookConfig, MCPServerConfig, Prices, SubAgentConfig
 from .enums import PermissionMode
 
 if TYPE_CHECKING:
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
 
     from .._agents.remote import Remote
     from .._tools.definition import ToolSpec
+    from .config import HookConfig, MCPServerConfig, Prices, SubAgentConfig
 
 PROTOCOLS = ("acp", "recursive", "agui", "chat")
 MEBIBYTE = 1 << 20
@@ -218,10 +217,21 @@ def _number(*types: type, zero: bool = False) -> Callable[[Any], Any]:
     return check
 
 
+def _structured(reader: str) -> Callable[[Any], Any]:
+    """A function of `config`, which a script that gives no such option need not import."""
+
+    def read(value: Any) -> Any:
+        from . import config
+
+        return getattr(config, reader)(value)
+
+    return read
+
+
 def _agent(value: Any) -> str | tuple[str, ...]:
     if not value:
         raise ValueError("expected an agent's name or a command line.")
-    return value if isinstance(value, str) else _config.words(value)
+    return value if isinstance(value, str) else _structured("words")(value)
 
 
 def _protocol(value: Any) -> Any:
@@ -243,16 +253,16 @@ _CONVERTER_GROUPS: dict[str, Callable[[Any], Any]] = {
     "process_start_port thinking_budget": _number(int, zero=True),
     "max_budget_usd permission_timeout connect_timeout idle_timeout timeout": _number(float, int),
     "keep_warm": _number(float, int, zero=True),
-    "allowed_tools disallowed_tools auto_approve add_dirs file_allowed_dirs": _config.words,
-    "headers env": _config.pairs,
+    "allowed_tools disallowed_tools auto_approve add_dirs file_allowed_dirs": _structured("words"),
+    "headers env": _structured("pairs"),
     "cwd": os.fspath,
     "agent": _agent,
     "protocol": _protocol,
     "log_level": _log_level,
-    "mcp_servers": _config.mcp_servers,
-    "agents": _config.sub_agents,
-    "commands": _config.commands,
-    "hooks": _config.hooks,
-    "prices": _config.prices,
+    "mcp_servers": _structured("mcp_servers"),
+    "agents": _structured("sub_agents"),
+    "commands": _structured("commands"),
+    "hooks": _structured("hooks"),
+    "prices": _structured("prices"),
 }
 _CONVERTERS = {name: check for names, check in _CONVERTER_GROUPS.items() for name in names.split()}

@@ -13,7 +13,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from attrs import evolve
 
@@ -35,8 +35,10 @@ from .._data.prompt import Prompt
 from .._data.reply import Reply
 from .._data.values import Usage
 from .gate import Gate
-from .hooks import TurnHooks
 from .record import Record
+
+if TYPE_CHECKING:
+    from .hooks import TurnHooks
 
 _T = TypeVar("_T")
 
@@ -97,11 +99,13 @@ class Turn(Record):
         """The permission requests put to the user, each with whether it is still open."""
         self.on_unanswered: Callable[[], object] | None = None
         """Stops the turn at `permission_timeout`, if it must not go on after a denial."""
-        self.hooks = (
-            TurnHooks(options, lambda: driver.session_id, self.denied, lambda: not self.stopping)
-            if options.hooks
-            else None
-        )
+        self.hooks: TurnHooks | None = None
+        if options.hooks:
+            from . import hooks
+
+            self.hooks = hooks.TurnHooks(
+                options, lambda: driver.session_id, self.denied, lambda: not self.stopping
+            )
         self._value: Any = None
         self.stopping: str | None = None
         """The stop reason that the turn will have, once a cancel is under way."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import AuthError, SessionNotFoundError, UnsupportedOptionError
 from ..._base.json import Json, without_none
-from ..._data.config import MCPServerConfig
 from ..._data.enums import PermissionMode, StopReason
 from ..._data.values import AgentInfo, Question
 from ..._turns.consulting import ask_questions
@@ -28,7 +27,9 @@ from ..profile import (
 )
 from . import tools
 from .account import COMPATIBLE, Account, find_account, stored_settings
-from .launch import launch
+
+if TYPE_CHECKING:
+    from ..._data.config import MCPServerConfig
 
 _AGENT_ID = re.compile(r"subagent-(.*)-(\d+)-(\d+)")
 _SHARED_CAPACITY = 16
@@ -148,6 +149,8 @@ class IFlow(Profile):
             raise self.refuse("system_prompt= with both session_id= and agents=.")
 
     def launch(self, site: Site) -> Launch:
+        from .launch import launch
+
         relayed, shared = self._is_relayed, self._is_shareable
         return launch(
             self.options, site, self._account, self._stored, relayed=relayed, shared=shared
