@@ -100,6 +100,22 @@ class Scaled:
         self.total = self.size * factor
 
 
+@dataclass
+class Swapped:
+    first: int
+    second: str
+
+    def __init__(self, second, first):
+        self.first, self.second = first, second
+
+
+@dataclass
+class Mixed:
+    a: int
+    b: int = field(kw_only=True)
+    c: list[int] = field(default_factory=list)
+
+
 class Point(NamedTuple):
     x: int
     y: int = 0
@@ -144,6 +160,12 @@ FITS = [
     (dict[datetime.date, int], {"2030-01-02": 2**64 + 1}, {DAY: 2**64 + 1}),
     (Scaled, {"size": 2}, Scaled(2)),
     (Point, {"x": 1}, Point(1)),
+    (Point, {"y": 2, "x": 1}, Point(1, 2)),
+    (Swapped, {"first": 1, "second": "a"}, Swapped("a", 1)),
+    (Mixed, {"a": 1, "b": 2, "c": [3]}, Mixed(1, [3], b=2)),
+    (Mixed, {"a": 1, "b": 2}, Mixed(1, b=2)),
+    (list[Bug] | list[Bug | int], [{"line": 1}, 2], [Bug(1), 2]),
+    (list[datetime.date | str], ["2030-01-02", "soon"], [DAY, "soon"]),
     (
         list[Ticket],
         [{"level": "high", "opened": "2030-01-02", "votes": 0}],
@@ -194,6 +216,8 @@ def test_an_answer_becomes_a_value(output, data, value):
         (Ticket, '{"level": "low", "opened": "2030-01-02", "votes": "1"}', "$.votes"),
         (Annotated[int, pydantic.Field(gt=5)], "5", "greater than 5"),
         (Tree, '{"children":[' * 450 + "]}" * 450, "nested too deeply"),
+        (Tree, ("\n" + '{"children":[' * 505 + "]}" * 505) * 2, "nested too deeply"),
+        (list[str], '["a", 1, "b", null]', "$[1]: expected string, not 1; $[3]: expected"),
         (Bug, "I could not find any.", "no JSON value"),
     ],
     ids=lambda value: str(value)[:40],
@@ -237,6 +261,7 @@ def test_brackets_and_fences_in_a_string_are_text():
         (list[int], "```json\n[3, 7]\n```\nEach result is in the range [1, 100].", [3, 7]),
         (list[str], 'They are ["age"], from config["columns"]["all"].', ["age"]),
         (list[Bug], "I found none.\n[]", []),
+        (list[Bug], '[{"line": 1}]\nOnce more:\n[{"line": 1}]', [Bug(1)]),
         (int, "I counted 3 files.\n```\n42\n```", 42),
         (bool, "I checked.\n\ntrue", True),
         (Bug | None, "There is none.\n```json\nnull\n```", None),

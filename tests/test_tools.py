@@ -259,6 +259,20 @@ def test_kinds_of_callable():
     assert result_of(functools.partial(add, b=5), {"a": 1, "b": 0}).status == "failed"
 
 
+def test_a_tool_gets_its_own_copy_of_the_arguments():
+    def last(spans: list[Span], names: list[str]):
+        return spans.pop().days, names.pop()
+
+    def look(request):
+        seen.append(request.input)
+        return True
+
+    seen, arguments = [], {"spans": [{"start": "2030-01-02"}], "names": ["a"]}
+    asking = tool(last, name="f", needs_approval=True)
+    assert result_of(asking, arguments, on_permission_request=look).text == '[1,"a"]'
+    assert seen == [arguments]
+
+
 def test_an_explicit_schema_is_enforced():
     schema = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 5}}}
     echo = Tool("f", "Echo.", schema, lambda arguments: arguments)

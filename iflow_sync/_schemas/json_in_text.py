@@ -28,6 +28,7 @@ _START = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_MAY_BE_JSON = re.compile(r'[\[{"0-9-]|true|false|null')
 _FILLER = r'[^"\[\]{}`]*'
 _TO_NEXT_BRACKET = re.compile(rf"{_FILLER}(?:(?:{_STRING}|`(?!``)){_FILLER})*", re.DOTALL)
 _FENCE_END = re.compile(r"^[ \t]*```", re.MULTILINE)
@@ -58,7 +59,8 @@ def candidates(text: str) -> Iterator[Candidate]:
     text = text.strip()
     if text.startswith("<think>"):  # some providers leave the reasoning in the text
         text = text.partition("</think>")[2].strip()
-    if not (whole := _parsed(text)).problem:
+    # A parser would first copy all the text, only to fail at its first letter.
+    if _MAY_BE_JSON.match(text) and not (whole := _parsed(text)).problem:
         yield whole
         return
     for start, end, known in _spans(text):

@@ -38,11 +38,21 @@ class Mismatch(ValueError):
         return "; ".join(itertools.starmap(line, self.args))
 
 
+def expected(what: str, data: Any) -> Mismatch:
+    if isinstance(data, (dict, list)):
+        found = "an object" if isinstance(data, dict) else f"an array of {len(data)} items"
+    else:
+        found = dumps(data[:60] + "..." * (len(data) > 60) if type(data) is str else data).decode()
+    return Mismatch(((), f"expected {what}, not {found}"))
+
+
 @frozen
 class Shape:
     schema: Json
     load: Callable[[Any], Any]
     """Makes a value from plain data, or raises `Mismatch`."""
+    kept: frozenset[type] = frozenset()
+    """The types of data that are their own value, so that a container need not call `load`."""
 
 
 def explicit_shape(schema: Mapping[str, Any], what: str) -> Shape:

@@ -2,6 +2,9 @@
 
 One walk over a hint makes both, so that what the model is told and what is checked cannot differ.
 Nothing is coerced: "1" is no int, 1 is no bool, and a key that the type lacks is an error.
+
+A loader uses up its data: each item of an array is replaced by its value. So a large answer is
+never in memory twice, and loading it gives the garbage collector no reason to run.
 """
 
 from __future__ import annotations
@@ -18,10 +21,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from uuid import UUID
 
+import msgspec
+from attrs import evolve
+
 from .._base.json import Json, dumps
 from .hints import Field, class_documentation, fields_of, is_record
-from .json_schema import MOST_PROBLEMS, Mismatch, Problem, Shape, portable
+from .json_schema import MOST_PROBLEMS, Mismatch, Problem, Shape, expected, portable
 from .plain import plain
+from .records import record_loader
 
 _Load = Callable[[Any], Any]
 _NULL = type(None)
@@ -32,10 +39,14 @@ _COLLECTIONS: dict[Any, type] = {
     frozenset: frozenset,
 }
 _LARGEST_EXACT_FLOAT = 2**53
+_copy: _Load = msgspec.to_builtins  # of plain data, a deep copy
 
 
 def shape_of(hint: Any) -> Shape:
-    """The schema and loader of a type, or a `TypeError` if it has none."""
+    """The schema and loader of a type, or a `TypeError` if it has none.
+
+    The loader uses up its data.
+    """
     return _cached(_whole_type, hint)
 
 
@@ -69,7 +80,8 @@ def _whole_type(walk: _Walk, hint: Any) -> Shape:
 
 
 def _whole_arguments(walk: _Walk, parameters: tuple[Field, ...]) -> Shape:
-    return walk.fields(parameters, dict, null_is_absent=True)
+    shape = walk.fields(parameters, dict, null_is_absent=True)
+    return Shape(shape.schema, lambda data: shape.load(_copy(data)))  # the turn's record has them
 
 
 class _Walk:
@@ -81,7 +93,7 @@ class _Walk:
         hint = _NULL if hint is None else hint
         origin, arguments = get_origin(hint) or hint, get_args(hint)
         if hint is Any or hint is object:
-            return Shape({}, lambda data: data)
+            return Shape({}, lambda data: data, frozenset((*_SCALARS, list, dict)))
         if origin is Annotated:
             return self._annotated(hint)
         if origin in (Union, types.UnionType):
@@ -96,7 +108,7 @@ class _Walk:
             return self._by_reference(hint, lambda: self.shape(hint.__value__))
         if isinstance(origin, type):
             if origin in _SCALARS:
-                return Shape({"type": _SCALARS[origin]}, _scalar_loader(origin))
+                return _scalar(origin)
             if origin in _TEXTS:
                 return _TEXTS[origin]
             if issubclass(origin, enum.Enum):
@@ -119,7 +131,7 @@ class _Walk:
         )
 
     def fields(self, fields: Iterable[Field], make: Any, *, null_is_absent: bool = False) -> Shape:
-        properties, loaders, required, computed = {}, {}, [], set()
+        properties, shapes, computed = {}, [], set()
         for field in fields:
             if field.keyword is None:
                 computed.add(field.name)
@@ -130,35 +142,9 @@ class _Walk:
                 raise TypeError(f"{field.name}: {error}") from None
             note = {"description": field.description} if field.description else {}
             properties[field.name] = note | shape.schema
-            loaders[field.name] = field.keyword, shape.load
-            required += [field.name] * field.is_required
-        needed = frozenset(required)
-
-        def load(data: Any) -> Any:
-            if type(data) is not dict:
-                raise _expected("an object", data)
-            values = {}
-            problems: list[Problem] = []
-            if not needed <= data.keys():
-                problems += [((name,), "is missing") for name in required if name not in data]
-            for name, item in data.items():
-                if name in loaders:
-                    keyword, load_item = loaders[name]
-                    try:
-                        values[keyword] = load_item(item)
-                    except Mismatch as mismatch:
-                        # Models write null for a parameter that they mean to leave out.
-                        if item is not None or not null_is_absent or name in needed:
-                            problems += mismatch.below(name)
-                elif name not in computed and len(problems) < MOST_PROBLEMS:
-                    problems.append(((name,), f"is not one of the keys ({', '.join(loaders)})"))
-            if problems:
-                raise Mismatch(*problems)
-            try:
-                return make(**values)
-            except (ValueError, TypeError, AssertionError) as error:  # the class's own checks
-                raise Mismatch(((), str(error.args[0] if error.args else repr(error)))) from None
-
+            shapes.append((field, shape))
+        load = record_loader(shapes, computed, make, null_is_absent=null_is_absent)
+        required = [field.name for field, _ in shapes if field.is_required]
         schema = {"type": "object", "properties": properties, "required": required}
         return Shape({**schema, "additionalProperties": False}, load)
 
@@ -185,32 +171,36 @@ class _Walk:
 
     def _union(self, hints: tuple[Any, ...]) -> Shape:
         members = list(map(self.shape, hints))
-        exact = {hint for hint in hints if hint in (bool, int, _NULL)}
-        loaders = [m.load for m, hint in zip(members, hints, strict=True) if hint is not _NULL]
+        others = [m for m, hint in zip(members, hints, strict=True) if hint is not _NULL]
+        # A number, a boolean or null stays what it is. Text may fit an earlier member, as a date.
+        kept = others[0].kept | {hint for hint in (bool, int, float, _NULL) if hint in hints}
 
         def load(data: Any) -> Any:
-            if type(data) in exact or (type(data) is float and float in hints):
+            if type(data) in kept:
                 return data
             problems: list[Problem] = []
-            for load_member in loaders:
+            for number, member in enumerate(others, 1):
                 try:
-                    return load_member(data)
+                    return member.load(data if number == len(others) else _copy(data))
                 except Mismatch as mismatch:
                     problems += [(p, f"or {t}" if problems else t) for p, t in mismatch.args]
             raise Mismatch(*problems)
 
-        return Shape({"anyOf": [member.schema for member in members]}, load)
+        return Shape({"anyOf": [member.schema for member in members]}, load, kept)
 
     def _array(self, make: type, hint: Any = Any) -> Shape:
         item = self.shape(hint)
-        load_item = item.load
+        kept = item.kept
 
         def load(data: Any) -> Any:
             if type(data) is not list:
-                raise _expected("an array", data)
-            items = _each(enumerate(data), load_item)
+                raise expected("an array", data)
+            for part in data:
+                if type(part) not in kept:
+                    _load_each(data, enumerate(data), item.load)
+                    break
             try:
-                return make(items)
+                return data if make is list else make(data)
             except TypeError as error:  # a set of what cannot be hashed
                 raise Mismatch(((), str(error))) from None
 
@@ -221,8 +211,9 @@ class _Walk:
 
         def load(data: Any) -> Any:
             if type(data) is not list or len(data) != count:
-                raise _expected(f"an array of {count} items", data)
-            return tuple(_each(enumerate(range(count)), lambda i: items[i].load(data[i])))
+                raise expected(f"an array of {count} items", data)
+            _load_each(data, enumerate(range(count)), lambda i: items[i].load(data[i]))
+            return tuple(data)
 
         schemas = [item.schema for item in items]
         # Some providers refuse an array without `items`, and ignore `prefixItems`.
@@ -233,7 +224,7 @@ class _Walk:
 
     def _mapping(self, key_hint: Any = str, value_hint: Any = Any) -> Shape:
         key, value = self.shape(key_hint), self.shape(value_hint)
-        load_key, names = key.load, key.schema
+        load_key, names, is_text = key.load, key.schema, key_hint in (str, Any)
         if key_hint is int:
             load_key = _text("an integer", int).load
             names = {"pattern": "^-?[0-9]+$"}
@@ -242,13 +233,14 @@ class _Walk:
 
         def load(data: Any) -> Any:
             if type(data) is not dict:
-                raise _expected("an object", data)
-            keys = _each(zip(data, data, strict=True), load_key)
-            values = _each(data.items(), value.load)
-            return dict(zip(keys, values, strict=True))
+                raise expected("an object", data)
+            keys = {} if is_text else {name: name for name in data}
+            _load_each(keys, keys.items(), load_key)
+            _load_each(data, data.items(), value.load)
+            return data if is_text else dict(zip(keys.values(), data.values(), strict=True))
 
         schema = {"type": "object", "additionalProperties": value.schema or True}
-        return Shape(schema if key_hint in (str, Any) else {**schema, "propertyNames": names}, load)
+        return Shape(schema if is_text else {**schema, "propertyNames": names}, load)
 
     def _pydantic(self, hint: Any) -> Shape:
         try:
@@ -273,33 +265,25 @@ class _Walk:
 
 
 def _described(shape: Shape, description: str) -> Shape:
-    return Shape({**shape.schema, "description": description}, shape.load) if description else shape
+    note = {"description": description} if description else {}
+    return evolve(shape, schema=shape.schema | note)
 
 
-def _each(parts: Iterable[tuple[str | int, Any]], load: _Load) -> list[Any]:
-    values = []
+def _load_each(values: Any, parts: Iterable[tuple[str | int, Any]], load: _Load) -> None:
+    """Store the value of each part in `values`, at its key."""
     problems: list[Problem] = []
     for key, data in parts:
         try:
-            values.append(load(data))
+            values[key] = load(data)
         except Mismatch as mismatch:
             problems += mismatch.below(key)
             if len(problems) >= MOST_PROBLEMS:
                 break
     if problems:
         raise Mismatch(*problems)
-    return values
 
 
-def _expected(what: str, data: Any) -> Mismatch:
-    if isinstance(data, (dict, list)):
-        found = "an object" if isinstance(data, dict) else f"an array of {len(data)} items"
-    else:
-        found = dumps(data[:60] + "..." * (len(data) > 60) if type(data) is str else data).decode()
-    return Mismatch(((), f"expected {what}, not {found}"))
-
-
-def _scalar_loader(kind: type) -> _Load:
+def _scalar(kind: type) -> Shape:
     def load(data: Any) -> Any:
         found = type(data)
         if found is kind:
@@ -309,9 +293,9 @@ def _scalar_loader(kind: type) -> _Load:
             return kind(data)
         if found is int and kind is float and math.log10(abs(data)) < 308:
             return float(data)
-        raise _expected(_SCALARS[kind], data)
+        raise expected(_SCALARS[kind], data)
 
-    return load
+    return Shape({"type": _SCALARS[kind]}, load, frozenset([kind]))
 
 
 def _choice(values: Iterable[Any]) -> Shape:
@@ -325,7 +309,7 @@ def _choice(values: Iterable[Any]) -> Shape:
         try:
             return choices[type(data) is bool, data]
         except (KeyError, TypeError):
-            raise _expected(f"one of {dumps(listed).decode()}", data) from None
+            raise expected(f"one of {dumps(listed).decode()}", data) from None
 
     kinds = list(dict.fromkeys(_SCALARS[type(data)] for data in listed))
     return Shape({"type": kinds if len(kinds) > 1 else kinds[0], "enum": listed}, load)
@@ -338,7 +322,7 @@ def _text(what: str, parse: _Load, **schema: Any) -> Shape:
                 return parse(data)
         except (ValueError, ArithmeticError):
             pass
-        raise _expected(what, data)
+        raise expected(what, data)
 
     return Shape({"type": "string", **schema}, load)
 

@@ -59,11 +59,15 @@ class Output:
         if any(one.is_fenced for one in found):
             found = [one for one in found if not one.is_mentioned]
         rivals = [one for one in found if self._is_attempt(one)] or found
+        try:  # now, since loading uses the values up
+            differ = any(one.value != rivals[0].value for one in rivals[1:])
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
         # Each must fit: a draft or an example must not stand in for an answer that went wrong.
         values = [self._load(one) for one in rivals]
         if all(one.may_be_prose for one in rivals):
             raise ValueError("it has no JSON value that stands apart from its prose")
-        if any(one.value != rivals[0].value for one in rivals[1:]):
+        if differ:
             raise ValueError("it has several different JSON values")
         return values[0]
 
