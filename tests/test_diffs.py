@@ -53,6 +53,12 @@ def test_a_moved_line_is_two_changes():
     assert changes(old, [*old[1:], old[0]]) == ["-line 0", "+line 0"]
 
 
+def test_repeated_lines_between_changes_are_kept():
+    old = [line for n in range(300) for line in (f"a{n}", "", f"b{n}", f"kept {n}")]
+    new = [line.upper() if line[:1] in "ab" else line for line in old]
+    assert len(changes(old, new)) == 4 * 300
+
+
 def test_a_large_file_of_repeated_lines():
     old = [str(n % 150) for n in range(60_000)]
     assert changes(old, [*old[:30_000], "new", *old[30_000:]]) == ["+new"]
