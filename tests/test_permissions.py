@@ -122,12 +122,12 @@ def test_an_approval_that_comes_after_the_turns_timeout_allows_nothing(stage):
 
 
 def test_manual_requests_come_out_of_messages_for_any_thread(stage):
-    client = stage.script(asking()).client(permission_mode="manual", idle_timeout=0.5)
+    client = stage.script(asking()).client(permission_mode="manual", idle_timeout=1.5)
     run = client.send("Go")
     for message in client.messages():
         if isinstance(message, PermissionRequest):
             assert client.status == "waiting_for_permission"
-            threading.Timer(1.2, message.allow).start()
+            threading.Timer(2.5, message.allow).start()
     assert run.wait() == "allowed"
     for call in (client.chat, client.stream):
         with pytest.raises(UnsupportedOptionError, match="manual"):

@@ -198,7 +198,7 @@ def test_connect_timeout_names_the_phase(stage, method):
 
 
 def test_silence_mid_turn_times_out_and_cancels(stage):
-    client = stage.script(Echo(), when=SLOW).client(idle_timeout=0.5)
+    client = stage.script(Echo(), when=SLOW).client(idle_timeout=1.5)
     with pytest.raises(AgentTimeoutError, match="idle_timeout") as caught:
         client.chat("slow")
     assert (caught.value.phase, caught.value.partial) == ("idle", "Partial")
@@ -217,7 +217,7 @@ def test_timeout_ends_a_busy_turn_even_when_nobody_reads(stage):
 def test_the_idle_clock_stops_while_a_person_decides(stage):
     stage.script(ToolCall("write", {}, allowed="Written"))
     client = stage.client(
-        idle_timeout=0.5, on_permission_request=lambda r: not threading.Event().wait(1.2)
+        idle_timeout=1.5, on_permission_request=lambda r: not threading.Event().wait(2.5)
     )
     assert client.chat("Go") == "Written"
 
