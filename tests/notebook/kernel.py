@@ -1,10 +1,18 @@
 """A real Jupyter kernel, driven as a front end drives it."""
 
+import os
+from tempfile import TemporaryDirectory
+
 from attrs import Factory, define
-from jupyter_client.manager import start_new_kernel
+from jupyter_client.manager import KernelManager
 from nbformat.v4 import output_from_msg
 
-PATIENCE = 30
+PATIENCE = 90
+
+
+def addresses(folder):
+    """A kernel's ports are chosen long before it binds them, so another test could take one."""
+    return {} if os.name == "nt" else {"transport": "ipc", "ip": os.path.join(folder, "kernel")}
 
 
 @define
@@ -34,11 +42,17 @@ class Cell:
 
 class Kernel:
     def __init__(self, cwd):
-        self._manager, self._client = start_new_kernel(cwd=str(cwd))
+        self._folder = TemporaryDirectory()  # pytest's paths can be too long for a socket
+        self._manager = KernelManager(**addresses(self._folder.name))
+        self._manager.start_kernel(cwd=str(cwd))
+        self._client = self._manager.client()
+        self._client.start_channels()
+        self._client.wait_for_ready(PATIENCE)
 
     def close(self):
         self._client.stop_channels()
         self._manager.shutdown_kernel()
+        self._folder.cleanup()
 
     def interrupt(self):
         self._manager.interrupt_kernel()

@@ -1,7 +1,5 @@
 """Watching, stopping, approving and the magics, in a real kernel."""
 
-import threading
-
 import pytest
 
 from iflow_sync import Client, Question
@@ -68,11 +66,10 @@ def test_stop_cancels_the_turn_and_keeps_the_conversation(kernel, connect):
 
 
 def test_stop_keeps_the_conversation_of_a_plain_chat(kernel, connect):
-    agent = connect(Hang(), "Second")
-    stop = threading.Thread(target=lambda: agent.wait_for("session/prompt") and kernel.interrupt())
-    stop.start()
-    assert "KeyboardInterrupt" in kernel.run("client.chat('Go')").complaints
-    stop.join()
+    show = "on_message=lambda message: display({'text/html': 'Reading'}, raw=True)"
+    connect(["First", Hang()], "Second", options=show)
+    stop = once_shown("Reading", kernel.interrupt)
+    assert "KeyboardInterrupt" in kernel.run("client.chat('Go')", on_frame=stop).complaints
     assert kernel.value("client.chat('Again')") == "Second"
 
 
@@ -156,7 +153,8 @@ def test_a_question_is_answered_in_the_cell(kernel, typed, expected):
 
 def test_the_magic_holds_one_conversation_until_told_otherwise(kernel, connect):
     agent = connect("First", "Second")
-    default = kernel.run("%load_ext iflow_sync") and kernel.run("%%iflow\nHi", typed=["n"])
+    kernel.run("%reload_ext iflow_sync")  # another test may have chosen a conversation
+    default = kernel.run("%%iflow\nHi", typed=["n"])
     assert "scripted demo" in default.html and default.prompts
 
     def say(line=""):

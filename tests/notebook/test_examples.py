@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from traitlets.config import Config
 
-from .kernel import Kernel
+from .kernel import PATIENCE, Kernel, addresses
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 LAST_WORDS = {
@@ -34,7 +36,14 @@ def test_a_notebook_runs_offline(name):
     assert "scripted agent" in notebook.cells[0].source
     assert len(re.findall(r"scripted\.\w+\(", "".join(c.source for c in code(notebook)))) == 1
     assert not re.search(r"/(tmp|home|Users|work|root)/", nbformat.writes(notebook))
-    NotebookClient(notebook, timeout=60, resources={"metadata": {"path": FOLDER}}).execute()
+    with TemporaryDirectory() as sockets:
+        NotebookClient(
+            notebook,
+            config=Config(KernelManager=addresses(sockets)),
+            timeout=PATIENCE,
+            iopub_timeout=PATIENCE,
+            resources={"metadata": {"path": FOLDER}},
+        ).execute()
     outputs = str([cell.outputs for cell in code(notebook)]).replace("\\'", "'")
     assert LAST_WORDS[name] in outputs
     assert "Failed:" not in outputs and "has no answer" not in outputs

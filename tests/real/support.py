@@ -1,5 +1,8 @@
 """What each profile claims, so that the shared tests hold it to exactly that."""
 
+from contextlib import suppress
+
+import psutil
 import pytest
 
 from iflow_sync._agents import profile_named
@@ -23,6 +26,22 @@ def needing(rig, **options):
     if refused := set(options) - set(everything):
         pytest.skip(f"{rig.name} refuses {', '.join(refused)}")
     return everything
+
+
+def processes_of(rig, read=lambda process: process, recursive=False):
+    """What `read` gives for each of the rig's processes. Any process may end meanwhile."""
+    found = []
+    for process in psutil.Process().children(recursive):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.environ().get("HOME") == str(rig.home):
+                found.append(read(process))
+    return found
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def files_in(folder):

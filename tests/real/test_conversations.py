@@ -42,7 +42,7 @@ def test_another_process_resumes_with_the_options_applied_again(rig):
         Client(**options, session_id="8d1f2c3e-0000-4000-8000-123456789abc").connect()
 
 
-def test_list_fork_and_delete_work_or_are_refused(rig):
+def test_list_fork_and_delete_work_or_are_refused(rig, request):
     can = [name for name, cells in rows("Methods").items() if cells[rig.name] == "works"]
     with Client(**rig.options) as client:
         client.chat("My name is Ada.")
@@ -55,7 +55,7 @@ def test_list_fork_and_delete_work_or_are_refused(rig):
         else:
             with pytest.raises(UnsupportedOptionError):
                 client.fork()
-    manager = Client(**rig.options)
+    request.addfinalizer((manager := Client(**rig.options)).close)
     if "list_sessions()" in can:
         assert client.session_id in [info.session_id for info in manager.list_sessions()]
     else:

@@ -10,6 +10,7 @@ from iflow_sync import AgentConnectionError, AuthError, Client, ContextWindowErr
 
 from .model import Error, Hang
 from .rig import API_KEY
+from .support import is_alive, processes_of
 
 TOO_LONG = {
     "error": {
@@ -41,14 +42,13 @@ def test_a_killed_agent_is_noticed_and_leaves_nothing(rig):
         run = client.send("Hello")
         assert hang.reached.wait(60)
         started = set(psutil.Process().children(recursive=True)) - before
-        for process in set(psutil.Process().children()) - before:
-            if process.environ().get("HOME") == str(rig.home):
-                process.kill()
+        for process in processes_of(rig):
+            process.kill()
         with pytest.raises(AgentConnectionError) as caught:
             run.wait()
     assert caught.value.exit_status is not None
     _, left = psutil.wait_procs(started, timeout=10)
-    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert list(filter(is_alive, left)) == []
 
 
 def test_an_inherited_key_is_not_sent_to_another_endpoint(rig, monkeypatch):

@@ -11,7 +11,7 @@ from iflow_sync import Client, UnsupportedOptionError, Usage, query
 
 from .model import Answer, Call
 from .rig import API_KEY
-from .support import files_in
+from .support import files_in, processes_of
 
 pytestmark = pytest.mark.agents("opencode")
 
@@ -104,14 +104,8 @@ def test_plans_searches_sub_agents_and_its_own_port(rig):
         assert "task" not in rig.model.requests[-1].tools  # its sub-agents were set up for yolo
         with pytest.raises(UnsupportedOptionError, match="another model"):
             client.set_model("another")
-        [port] = [
-            socket.laddr.port
-            for child in psutil.Process().children(recursive=True)
-            if child.status() != psutil.STATUS_ZOMBIE
-            and child.environ().get("HOME") == str(rig.home)
-            for socket in child.net_connections("tcp")
-            if socket.status == psutil.CONN_LISTEN
-        ]
+        sockets = processes_of(rig, lambda child: child.net_connections("tcp"), recursive=True)
+        [port] = (s.laddr.port for each in sockets for s in each if s.status == psutil.CONN_LISTEN)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with pytest.raises(urllib.error.HTTPError, match="401") as refused:
             direct.open(f"http://127.0.0.1:{port}/config", timeout=30)

@@ -12,6 +12,7 @@ from iflow_sync import (
     SubAgentConfig,
     UnsupportedOptionError,
     Usage,
+    close_idle_agents,
 )
 
 from . import mcp_server
@@ -40,6 +41,7 @@ def test_a_turn_has_text_thoughts_usage_and_attachments(rig, tmp_path):
     assert (request.key, request.body["model"]) == (API_KEY, rig.model_name)
     assert "attached-words" in request.text
     assert files_in(rig.workspace) == ["notes.txt"]
+    close_idle_agents()  # a running one adds and removes files
     for stored in rig.home.rglob("*"):
         assert not stored.is_file() or API_KEY.encode() not in stored.read_bytes(), stored
 

@@ -1,16 +1,9 @@
 """Canaries: nothing of one conversation reaches another's model requests, on a warm agent."""
 
-import psutil
-
 from iflow_sync import Client, query
 
 from .model import Hang
-from .support import supported
-
-
-def agent_pids(rig):
-    children = psutil.Process().children()
-    return {child.pid for child in children if child.environ().get("HOME") == str(rig.home)}
+from .support import processes_of, supported
 
 
 def assert_clean(rig, tag, *canaries):
@@ -26,9 +19,9 @@ def assert_clean(rig, tag, *canaries):
 
 def test_a_later_call_reuses_the_process(rig):
     query("FIRST-CANARY", **rig.options)
-    first = agent_pids(rig)
+    first = processes_of(rig)
     query("Second", **rig.options)
-    assert agent_pids(rig) == first != set()
+    assert processes_of(rig) == first != []
     assert "FIRST-CANARY" not in rig.model.requests[-1].text
 
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from iflow_sync.testing import CallTool, Echo, Fail, Hang, ScriptedAgent, ToolCall
 
-from .example_sites import Site, Visitor, chromium, events, first, text
+from .example_sites import Site, Visitor, chromium, events, first, text, until
 
 WAITRESS = ("-m", "waitress", "--listen=127.0.0.1:0", "mysite.wsgi:application")
 paused, resumed = threading.Event(), threading.Event()
@@ -92,7 +92,8 @@ def test_the_stream_reads_its_own_visitors_notes_and_writes_none(site):
     assert "Buy tea" in text(events(owner.post("/stream", question="list")))
     assert "Buy tea" not in text(events(other.post("/stream", question="list")))
     assert "Buy tea" not in other.page()
-    assert first(events(owner.post("/stream", question="add")), "tool_result")["status"] == "failed"
+    whole = list(events(owner.post("/stream", question="add")))
+    assert first(whole, "tool_result")["status"] == "failed"
     assert committed(site) == before
 
 
@@ -115,7 +116,9 @@ def test_a_full_pool_is_refused_until_a_reader_hangs_up(site, agent):
     stream.close()
     response.close()
     agent.wait_for("session/cancel", timeout=30)
-    assert answer(visitor.post("/ask", question="hello")) == "hello"
+    assert (
+        answer(until(lambda: visitor.post("/ask", question="hello"))) == "hello"
+    )  # a 503 is false
 
 
 def test_the_page_runs_as_it_is_on_the_demo_agent_and_keeps_text_as_text(tmp_path):

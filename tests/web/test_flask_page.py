@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from iflow_sync.testing import Echo, Fail, Hang, Plan, ScriptedAgent, Thought, ToolCall
 
-from .example_sites import Site, chromium
-from .test_flask import FLASK_RUN
+from .example_sites import Site, chromium, until
+from .test_flask import FLASK_RUN, last_call
 
 MARKUP = "</script><img src=/loaded onerror=alert(1)> ![x](/loaded)"
 EDIT = [
@@ -119,11 +119,9 @@ def test_agent_text_stays_text(page):
 def test_closing_the_page_cancels_the_turn(page, agent):
     say(page, "hang")
     expect(page.locator(".text")).to_have_text("Started.")
-    calls = [frame for frame in agent.received if "method" in frame]
-    earlier = sum(frame["method"] == "session/cancel" for frame in calls)
+    cancel = "session/cancel", {"sessionId": last_call(agent, "session/prompt")["sessionId"]}
     page.close()
-    cancel = agent.wait_for("session/cancel", timeout=30, count=earlier + 1)
-    assert cancel["params"]["sessionId"] == calls[-1]["params"]["sessionId"]
+    assert until(lambda: cancel in [(f.get("method"), f.get("params")) for f in agent.received])
 
 
 def test_it_runs_as_it_is_on_the_demo_agent(page, tmp_path):

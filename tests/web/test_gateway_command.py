@@ -11,6 +11,9 @@ import pytest
 from iflow_sync import AgentConnectionError, AuthError, Client
 from iflow_sync.testing import Hang, ScriptedAgent
 
+from ..real.support import is_alive
+from .example_sites import until
+
 SERVE = [sys.executable, "-m", "iflow_sync", "serve", "--port", "0"]
 
 
@@ -45,7 +48,7 @@ def test_sigterm_ends_the_streams_and_the_agents():
             list(pieces)
         assert process.wait(20) == 0
         assert "Traceback" not in process.stderr.read()
-        assert children and psutil.wait_procs(children, 10)[1] == []
+        assert children and until(lambda: not any(map(is_alive, children)))
 
 
 def test_a_given_token_is_not_printed_nor_passed_to_the_agent():

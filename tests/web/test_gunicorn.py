@@ -9,6 +9,7 @@ import pytest
 
 from iflow_sync.testing import Echo, Hang, ScriptedAgent, ToolCall
 
+from ..real.support import is_alive
 from .example_sites import Site, Visitor, events, first, text, until
 from .test_django import answer
 
@@ -52,12 +53,6 @@ def stream(site, visitor, prompt):
     if site.app == "flask_app":
         return events(visitor.post("/chat", message=prompt))
     return events(visitor.post("/stream", question=prompt))
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_concurrent_users_each_get_their_own_answer(site):
