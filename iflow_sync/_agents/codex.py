@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterator
@@ -35,6 +36,7 @@ _SETTINGS: Json = {
     **{f"features.{name}": False for name in _FEATURES_OFF.split()},
 }
 _CONFIG, _RULES = "config.toml", "rules/*.rules"
+_REAL_TMP = """printf '%s\\0' /tmp "$(cd /tmp && pwd -P)\""""
 _MCP_TABLE = re.compile(r'^\s*\[mcp_servers\."?([\w-]+)', re.MULTILINE)
 _RULE = re.compile(r"^\s*prefix_rule\(", re.MULTILINE)
 _STRICT_DECISION = re.compile(r"""^[^#\n]*decision\s*=\s*["'](prompt|forbidden)""", re.MULTILINE)
@@ -97,15 +99,26 @@ class Codex(Profile):
         if options.system_prompt is not None:
             files["system.md"] = options.system_prompt or "."
             settings["model_instructions_file"] = site.path("system.md")
-        if options.append_system_prompt is not None:
-            settings["developer_instructions"] = options.append_system_prompt
+        if appended := options.append_system_prompt:
+            # Any local user can read a command line. The only other way in is the settings file of
+            # the project that the process starts in, which need not be a conversation's.
+            text = f"{appended}\n\nThe workspace root is {cwd}, whatever <workspace_roots> says."
+            files[f".codex/{_CONFIG}"] = f"developer_instructions={_toml(text)}"
+            files[".git"] = ""  # ends its search for the project's root
+            settings["projects"][self._real_path(site.scratch)] = {"trust_level": "trusted"}
         overrides = (f"--config={name}={_toml(value)}" for name, value in settings.items())
-        return Launch([self.program, *overrides], env, files)
+        return Launch([self.program, *overrides], env, files, site.scratch if appended else None)
+
+    def _real_path(self, scratch: str) -> str:
+        """It looks its folder up with links followed, and on macOS `/tmp` and `/var` are links."""
+        if self.options.remote is not None:
+            return scratch.replace("/tmp", self._stored_remotely.get("/tmp", "/tmp"), 1)
+        return os.path.realpath(scratch) if os.path.isabs(scratch) else scratch
 
     def _survey(self) -> dict[str, str]:
         remote = self.options.remote
         question = files_question("${CODEX_HOME:-$HOME/.codex}", (_CONFIG, _RULES))
-        return remote.survey(self.options, question) if remote and self.launched else {}
+        return remote.survey(self.options, _REAL_TMP, question) if remote and self.launched else {}
 
     def _stored(self, pattern: str) -> Iterator[tuple[PurePath, str]]:
         """The user's own settings files."""

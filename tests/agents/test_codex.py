@@ -7,7 +7,10 @@ import pytest
 
 from iflow_sync import AuthError, Client, ContextWindowError, RateLimitError, UnsupportedOptionError
 
+from .. import test_remote
 from .replay import TRANSPORTS, Replay
+
+docker = test_remote.docker
 
 KEY = "sk-recorded-0123456789"
 
@@ -102,6 +105,7 @@ def installed(tmp_path):
         program = tmp_path / "codex-acp"
         program.write_text(
             '#!/bin/sh\nprintf "%s\\n" "$@" > "$HOME/arguments"\nenv > "$HOME/variables"\n'
+            'pwd -P > "$HOME/folder"\ncat .codex/config.toml > "$HOME/project"\n'
             f"exec {shlex.join(agent.command)}\n"
         )
         program.chmod(0o755)
@@ -112,7 +116,7 @@ def installed(tmp_path):
 
 def test_it_is_started_asking_with_the_key_off_the_command_line(installed, tmp_path):
     (tmp_path / ".codex" / "config.toml").write_text('[mcp_servers.theirs]\ncommand = "x"\n')
-    with Client(**installed, api_key=KEY, append_system_prompt='Say "hi"\nnow') as client:
+    with Client(**installed, api_key=KEY) as client:
         assert client.chat("Say hello").ok
     arguments = (tmp_path / "arguments").read_text()
     assert KEY not in arguments
@@ -122,8 +126,26 @@ def test_it_is_started_asking_with_the_key_off_the_command_line(installed, tmp_p
         '--config=approval_policy="untrusted"',
         '--config=sandbox_mode="read-only"',
         "--config=mcp_servers.theirs.enabled=false",
-        '--config=developer_instructions="Say \\"hi\\"\\nnow"',
     } <= set(arguments.splitlines())
+
+
+@pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=test_remote.pytestmark)])
+def test_an_appended_prompt_goes_in_a_trusted_file(
+    installed, tmp_path, monkeypatch, docker, is_remote
+):
+    installed["remote"] = docker if is_remote else None
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "link"))
+    with Client(**installed, append_system_prompt='Say "hi"\n' + "PRIVATE" * 50_000) as client:
+        assert client.chat("Say hello").ok
+    arguments, variables, folder, project = (
+        (tmp_path / name).read_text() for name in ("arguments", "variables", "folder", "project")
+    )
+    assert "PRIVATE" not in arguments + variables
+    assert project.startswith('developer_instructions="Say \\"hi\\"\\nPRIVATE')
+    assert f'"{folder.strip()}"={{"trust_level"="trusted"}}' in arguments
+    assert f'"{tmp_path}"={{"trust_level"="untrusted"}}' in arguments
 
 
 def test_stored_rules_that_would_skip_the_question_are_refused(installed, tmp_path):

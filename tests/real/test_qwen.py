@@ -6,7 +6,6 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from iflow_sync import (
@@ -21,12 +20,14 @@ from iflow_sync import (
 )
 from iflow_sync._transports.addresses import free_port
 
+from .. import test_remote
 from . import mcp_server
 from .model import Call, Error, Hang, Model
 from .rig import API_KEY
-from .support import files_in
+from .support import files_in, processes_of
 
 pytestmark = pytest.mark.agents("qwen")
+docker = test_remote.docker
 
 COLOUR = {
     "question": "Which colour?",
@@ -94,6 +95,19 @@ def test_stored_settings_neither_approve_nor_divert_but_an_administrators_rules_
     assert rig.model.side_requests == []
 
 
+@pytest.mark.parametrize("is_remote", [False, pytest.param(True, marks=test_remote.pytestmark)])
+def test_an_appended_prompt_is_whole_and_off_the_command_line(rig, docker, is_remote):
+    store(rig.home / ".qwen/settings.json", {"context": {"fileName": "OTHER.md"}})
+    text = f"---\npaths: none\n---\n{rig.home}-PRIVATE @./a.md <!-- kept --> " + "x" * 140_000
+    remote = docker if is_remote else None
+    with Client(**rig.options, append_system_prompt=text, remote=remote) as client:
+        client.chat("Hello")
+        commands = test_remote.command_lines()
+    assert "--acp" in commands and f"{rig.home}-PRIVATE" not in commands
+    system = rig.model.requests[0].system
+    assert system.startswith("You are Qwen Code") and text in system.replace("\u200b", "")
+
+
 def test_questions_plans_searches_and_rate_limits(rig, tmp_path):
     store(rig.workspace / "notes.txt", "alpha")
     store(tmp_path / "secret.txt", "top-secret-words")
@@ -155,8 +169,7 @@ def test_sixteen_conversations_share_a_process_and_a_resumed_one_takes_a_new_mod
         jobs = [threads.submit(query, f"JOB-{number}-", **rig.options) for number in range(16)]
         try:
             assert all(hang.reached.wait(60) for hang in hangs)
-            children = psutil.Process().children()
-            assert [child.environ().get("HOME") for child in children].count(str(rig.home)) == 1
+            assert len(processes_of(rig)) == 1
         finally:
             for hang in hangs:
                 hang.release.set()
@@ -171,14 +184,16 @@ def test_it_is_served_on_a_port_behind_a_token_and_attached_to(rig):
     options = {**rig.options, "process_start_port": free_port(18090)}
     with pytest.raises(UnsupportedOptionError, match="mcp_servers="):
         Client(**options, mcp_servers={"calc": {"command": "calc"}}).connect()
-    with Client(**options, system_prompt="You are REPLACED.") as client:
+    prompts = {"system_prompt": "You are REPLACED.", "append_system_prompt": "Also APPENDED."}
+    with Client(**options, **prompts) as client:
         reply = turn(rig, client, "STARTED", rig.write("a.txt", "x"))
         assert (reply, reply.denied[0].kind) == ("Finished.", "edit")
         assert reply.usage.output_tokens == 40
         request = rig.model.requests[0]
         assert (request.key, "REPLACED" in request.system) == (API_KEY, True)
+        assert "APPENDED" in request.system
 
-        [server] = (c for c in psutil.Process().children() if "serve" in c.cmdline())
+        [server] = processes_of(rig)
         token, arguments = server.environ()["QWEN_SERVER_TOKEN"], server.cmdline()
         assert token not in " ".join(arguments)
         url = f"ws://127.0.0.1:{arguments[arguments.index('--port') + 1]}/acp"

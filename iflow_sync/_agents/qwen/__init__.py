@@ -78,7 +78,7 @@ class Qwen(Profile):
             ) | enforced("file_allowed_dirs file_read_only")
         refused = ["agents"] if options.remote else []
         if self._is_server:
-            refused += "mcp_servers", "tools", "append_system_prompt", "file_access"
+            refused += "mcp_servers", "tools", "file_access"
         return {name: how for name, how in support.items() if name not in refused}
 
     def check(self) -> None:

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -163,6 +164,15 @@ def launch(program: str, options: Options, site: Site) -> Launch:
     else:  # that machine's files cannot be read from here, but can be made the lowest layer
         defaults = _LINUX_SYSTEM_SETTINGS
     env["QWEN_CODE_SYSTEM_DEFAULTS_PATH"] = given.get("QWEN_CODE_SYSTEM_DEFAULTS_PATH") or defaults
+    # Its flag for this would show the text to every local user.
+    if (appended := options.append_system_prompt) and options.remote is None:
+        # A rule loses its own header, and its HTML comments.
+        rule = appended.replace("<!--", "<!\u200b--")
+        files["home/rules/instructions.md"] = f"---\ndescription: Instructions\n---\n{rule}"
+    elif appended:  # the home is not ours, and a context file is named relative to it
+        files["instructions.md"] = re.sub(r"(?<!\S)@", "@\u200b", appended)  # or it imports a file
+        names = ["QWEN.md", "AGENTS.md", "/".join([".."] * 32) + site.path("instructions.md")]
+        settings = layered(settings, {"context": {"fileName": names}})
     files["system.json"] = as_text(settings)
     if options.system_prompt is not None:
         files["system.md"] = options.system_prompt
@@ -171,8 +181,6 @@ def launch(program: str, options: Options, site: Site) -> Launch:
         env["QWEN_CODE_MAX_OUTPUT_TOKENS"] = str(options.max_tokens)
     if site.port is None:
         arguments = ["--acp", "--approval-mode", "default"]
-        if options.append_system_prompt:
-            arguments.append(f"--append-system-prompt={options.append_system_prompt}")
     else:
         arguments = ["serve", "--no-web", "--require-auth", "--hostname", "127.0.0.1"]
         arguments += ["--port", str(site.port), "--workspace", options.cwd]
