@@ -12,6 +12,7 @@ from iflow_sync import (
     Client,
     ContextWindowError,
     RateLimitError,
+    SessionNotFoundError,
     UnsupportedOptionError,
     Usage,
 )
@@ -85,6 +86,11 @@ def test_model_errors_are_typed(name, status, error, tmp_path):
 def test_a_missing_key_is_an_auth_error():
     with Replay("gemini/error-no-key", "gemini/text") as agent, pytest.raises(AuthError):
         Client(url=agent.url).connect()
+
+
+def test_an_unknown_conversation_is_typed(tmp_path):
+    with replay(tmp_path, "error-no-session") as agent, pytest.raises(SessionNotFoundError):
+        Client(url=agent.url, session_id="nope").connect()
 
 
 @pytest.fixture

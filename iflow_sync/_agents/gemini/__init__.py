@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from ..._base.errors import IFlowError
 from ..._base.json import Json
 from ..._data.enums import ToolKind
 from ..._data.values import Usage
@@ -61,9 +60,6 @@ class Gemini(Profile):
 
     def authentication(self, hello: Json) -> Json | None:
         return None if self.launched else super().authentication(hello)
-
-    def means_unknown_session(self, error: IFlowError) -> bool:
-        return re.search("(?i)invalid session|no previous sessions", str(error)) is not None
 
     def describe(self, call: CallState, frame: Json) -> None:
         """It sends no arguments, and a tool's name only as the start of the call's id."""
