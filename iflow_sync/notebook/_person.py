@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from .._base.differ import Differ
 from .._data.messages import PermissionRequest
 from .._data.values import Question
@@ -24,29 +22,33 @@ from ._views import View
 
 def approve(request: PermissionRequest) -> bool:
     """For `on_permission_request=`: show the whole request, and ask yes or no in the cell."""
-    return _decide(request, lambda allowed: True)
+    # Only the answer is told. The caller may overrule it, or the turn may have timed out.
+    allowed = _ask(request)
+    if allowed is not None:
+        _remark("You said yes." if allowed else "Denied.")
+    return bool(allowed)
 
 
 def settle(request: PermissionRequest) -> None:
     """Ask about a request of `manual` mode, which may time out meanwhile, and answer it."""
-    _decide(request, lambda allowed: request.allow() if allowed else request.deny())
+    allowed = _ask(request)
+    if not (request.allow() if allowed else request.deny()):
+        _remark("Not allowed: the request had timed out, or its turn had stopped.")
+    elif allowed is not None:
+        _remark("Allowed." if allowed else "Denied.")
 
 
-def _decide(request: PermissionRequest, deliver: Callable[[bool], bool]) -> bool:
+def _ask(request: PermissionRequest) -> bool | None:
     differ = Differ()
     diffs = [list(diff_lines(diff, differ)) for diff in request.diffs]
     _present(request_heading(request), list(request_details(request, bool(diffs))), diffs)
     allowed = consent(request, _read)
-    if not deliver(bool(allowed)):
-        _remark("Not allowed: the request had timed out, or its turn had stopped.")
-    elif allowed is None:
+    if allowed is None:
         _remark(
             "Denied, since this front end takes no input. "
             f"To allow it, pass auto_approve=[{one_line(request.tool_name)!r}]."
         )
-    else:
-        _remark("Allowed." if allowed else "Denied.")
-    return bool(allowed)
+    return allowed
 
 
 def answer(question: Question) -> str | list[str] | None:

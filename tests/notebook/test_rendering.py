@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iflow_sync import AgentError, Client, Diff, PlanEntry, Reply, ToolResultMessage
-from iflow_sync.notebook import watch
+from iflow_sync.notebook import approve, watch
 from iflow_sync.testing import Plan, ScriptedAgent, Tokens, ToolCall
 
 from .page import Page
@@ -42,6 +42,20 @@ def test_an_approval_that_came_too_late_is_not_shown_as_allowed(monkeypatch, cap
         assert watch(run) == "No."
     shown = capsys.readouterr().out
     assert "timed out" in shown and "Allowed." not in shown
+
+
+def test_a_yes_that_allowed_nothing_is_not_shown_as_allowed(monkeypatch, capsys):
+    call = ToolCall("shell", kind="execute", allowed="Ran.", denied="No.")
+    with ScriptedAgent(call) as agent:
+        monkeypatch.setattr("builtins.input", lambda prompt: "y")
+        with Client(url=agent.url, on_permission_request=lambda r: approve(r) and False) as client:
+            assert client.chat("overruled") == "No."
+        monkeypatch.setattr("builtins.input", lambda prompt: client.abort() or "y")
+        with Client(url=agent.url, on_permission_request=approve) as client:
+            reply = client.chat("stopped meanwhile")
+    assert reply.status == "cancelled" and "Ran." not in reply
+    shown = capsys.readouterr().out
+    assert "You said yes." in shown and "Allowed." not in shown
 
 
 def page(reply):
