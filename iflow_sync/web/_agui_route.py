@@ -8,9 +8,11 @@ from werkzeug.wrappers import Request, Response
 
 from .._backends.agui.events import text_of
 from .._base.json import Json
+from .._data.prompt import Attachment
 from ._agui_encoder import AGUIEncoder
 from ._agui_input import RunInput
-from ._hosting import HEARTBEAT, Host, Hosted, Key
+from ._agui_parts import attachments_of, parts_of
+from ._hosting import HEARTBEAT, Host, Hosted, Identity, Key
 from ._refusals import Refused
 from ._requests import checked_id, checked_prompt
 from ._stream import SSE_HEADERS, EventStream
@@ -30,9 +32,10 @@ def run(host: Host, request: Request, body: Json) -> Response:
     key = Key("agui", checked_id("threadId", body.get("threadId")))
     last = given.messages[-1] if given.messages else {}
     has_prompt = last.get("role") == "user"
-    if has_prompt:
-        _check_text(last)
-    elif not given.answers:
+    files = attachments_of(last) if has_prompt else []
+    if has_prompt and not files:
+        checked_prompt(_text(last))
+    elif not has_prompt and not given.answers:
         raise Refused(400, "The last of messages must be the user's, unless resume has answers.")
     with host.claim(key, create=has_prompt) as hosted:
         is_repeat = has_prompt and _identity(last) in hosted.prompts
@@ -42,7 +45,7 @@ def run(host: Host, request: Request, body: Json) -> Response:
                 raise Refused(400, "A run cannot both approve a call and add a message.")
             hosted.stream = _resume(hosted, body)
         else:
-            hosted.stream = _begin(host, hosted, given, body)
+            hosted.stream = _begin(host, hosted, given, files, body)
         return Response(hosted.stream, headers=SSE_HEADERS, direct_passthrough=True)
 
 
@@ -55,7 +58,9 @@ def _resume(hosted: Hosted, body: Json) -> EventStream:
         raise Refused(400, str(error)) from None
 
 
-def _begin(host: Host, hosted: Hosted, given: RunInput, body: Json) -> EventStream:
+def _begin(
+    host: Host, hosted: Hosted, given: RunInput, files: list[Attachment], body: Json
+) -> EventStream:
     *earlier, last = given.messages
     identity = _identity(last)
     theirs = dict.fromkeys((_identity(m) for m in earlier if m["role"] == "user"), True)
@@ -73,8 +78,10 @@ def _begin(host: Host, hosted: Hosted, given: RunInput, body: Json) -> EventStre
         hosted.prompts = theirs
     known = set(hosted.instructions)
     untold = [message[1] for message in instructions if message not in known]
-    prompt = _prompt(earlier if hosted.turn is None else [], untold, given.context, text_of(last))
-    turn = hosted.send(prompt, host.asks_callers)
+    # A document is quoted, since an attached one would need a path.
+    text = "\n\n".join([text_of(last), *(file.inlined() for file in files if file.kind == "text")])
+    prompt = _prompt(earlier if hosted.turn is None else [], untold, given.context, text)
+    turn = hosted.send(prompt, host.asks_callers, [file for file in files if file.kind != "text"])
     hosted.prompts[identity], hosted.instructions = False, instructions
 
     def release() -> None:
@@ -84,19 +91,12 @@ def _begin(host: Host, hosted: Hosted, given: RunInput, body: Json) -> EventStre
     return EventStream(turn, AGUIEncoder(body), HEARTBEAT, release)
 
 
-def _check_text(message: Json) -> None:
-    content = message.get("content")
-    if isinstance(content, list) and any(part["type"] != "text" for part in content):
-        raise Refused(400, "The gateway takes only text. Leave out images and other parts.")
-    checked_prompt(_text(message))
-
-
 def _text(message: Json) -> str:
     return text_of(message) if isinstance(message.get("content"), (str, list)) else ""
 
 
-def _identity(message: Json) -> tuple[str, str]:
-    return message["id"], _text(message)
+def _identity(message: Json) -> Identity:
+    return message["id"], _text(message), hash(tuple(parts_of(message)))
 
 
 def _prompt(earlier: list[Json], instructions: list[str], context: list[Json], text: str) -> str:
@@ -113,6 +113,8 @@ def _prompt(earlier: list[Json], instructions: list[str], context: list[Json], t
 def _lines(message: Json) -> Iterator[str]:
     if message["role"] not in ("reasoning", "activity", *_INSTRUCTING) and (text := _text(message)):
         yield f"{message['role']}: {text}"
+    if count := len(parts_of(message)):
+        yield f"({count} attachment(s) of this {message['role']} message can no longer be seen.)"
     for call in message.get("toolCalls") or ():
         function = call["function"]
         yield f"assistant called {function.get('name')}: {function.get('arguments')}"

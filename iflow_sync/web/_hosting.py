@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from attrs import evolve
+
 from .._base import fork as _fork
 from .._base.deadline import later
-from .._base.errors import RateLimitError, SessionNotFoundError
+from .._base.errors import RateLimitError, SessionNotFoundError, UnsupportedOptionError
 from .._client import Client, split
 from .._data.enums import Status
+from .._data.prompt import Attachment, Prompt, compose
 from .._keywords import Keywords
 from .._pool import Pool
+from .._run import Run
 from ._refusals import Refused
 from ._stream import EventStream, Served
 
 HEARTBEAT = 0.5
 # A caller who hung up is noticed at the second write, and may have sent its next prompt by then.
-_BUSY_GRACE = 3 * HEARTBEAT
+# The rest is room for a loaded machine.
+_BUSY_GRACE = 8 * HEARTBEAT
 _RETRY_AFTER = 5
+
+Identity = tuple[str, str, int]
+"""An AG-UI message's id, its text and the hash of its other parts."""
 
 
 class Key(NamedTuple):
@@ -38,23 +46,35 @@ class Hosted:
         self.model: str | None = None
         self.turn: Served | None = None
         self.stream: EventStream | None = None
-        self.prompts: dict[tuple[str, str], bool] = {}
-        """By id and text, an AG-UI thread's user messages, and whether each was answered."""
-        self.instructions: list[tuple[str, str]] = []
+        self.prompts: dict[Identity, bool] = {}
+        """An AG-UI thread's user messages, and whether each was answered."""
+        self.instructions: list[Identity] = []
         """Likewise, the system messages that the agent was given."""
         self.holders = 0
         """How many of the chat API's callers have it open."""
         self.is_busy = self.is_awaited = self.is_aborted = False
         self.expiry: threading.Timer | None = None
 
-    def send(self, prompt: str, can_answer: bool) -> Served:
+    def send(self, prompt: str, can_answer: bool, media: Sequence[Attachment] = ()) -> Served:
         if self.turn:
             self.turn.end()  # one that waits at an interrupt
         self.stream = None
-        self.turn = Served(self.client.send(prompt), can_answer=can_answer)
+        run = self._send_media(prompt, media) if media else self.client.send(prompt)
+        self.turn = Served(run, can_answer=can_answer)
         if self.is_aborted:  # before there was a turn to stop
             self.turn.run.cancel()
         return self.turn
+
+    def _send_media(self, text: str, media: Sequence[Attachment]) -> Run:
+        client = self.client
+        client.connect()  # so that what is refused below is the media, and not an option
+        prompt = compose(text, None, client._options) if text.strip() else Prompt("")
+        try:
+            return client._start(evolve(prompt, attachments=tuple(media)), None, None)
+        except UnsupportedOptionError:
+            kinds = " with ".join(sorted({file.kind for file in media}))
+            advice = f"This agent does not take {kinds} attachments. Send the message without them."
+            raise Refused(400, UnsupportedOptionError(advice)) from None
 
     def abort(self) -> None:
         self.is_aborted = True
