@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 from iflow_sync import Pool
-from iflow_sync.testing import ScriptedAgent
+from iflow_sync.testing import Echo, ScriptedAgent, ToolCall
 
 
 @dataclass
@@ -21,6 +21,10 @@ def where() -> Place:
     children = psutil.Process().children()
     command = os.environ["SCRIPTED_AGENT"]
     return Place(os.getpid(), [c.pid for c in children if " ".join(c.cmdline()) == command])
+
+
+def held_until(event):
+    return [ToolCall("wait", output=lambda: str(event.wait(100))), Echo()]
 
 
 def scripted_pools(tmp_path):

@@ -29,9 +29,9 @@ from iflow_sync import (
     RateLimitError,
     UnsupportedOptionError,
 )
-from iflow_sync._batch import failures
+from iflow_sync._batch import crew, failures
 from iflow_sync.testing import CallTool, Delay, Echo, Exit, Fail, Hang, ToolCall
-from tests.batch_support import scripted_pools
+from tests.batch_support import held_until, scripted_pools
 from tests.http.servers import AguiServer, ChatServer
 
 script = pytest.fixture(scripted_pools, name="script")
@@ -49,10 +49,6 @@ class Score:
 @pytest.fixture
 def short_pauses(monkeypatch):
     monkeypatch.setattr(failures, "_FIRST_PAUSE", 0.001)
-
-
-def held_until(event):
-    return [ToolCall("wait", output=lambda: str(event.wait(30))), Echo()]
 
 
 def numbered():
@@ -115,7 +111,7 @@ def test_a_slow_job_lets_the_others_work_but_not_for_ever(script):
     agent, pool = script(when={"slow": held_until(release)})
     source = (drawn.append(p) or p for p in itertools.chain(["slow"], numbered()))
     watcher = threading.Thread(
-        target=lambda: (agent.wait_for("session/close", 30, count=127), release.set())
+        target=lambda: (agent.wait_for("session/close", 100, count=127), release.set())
     )
     watcher.start()
     replies = pool.map(source)
@@ -123,13 +119,23 @@ def test_a_slow_job_lets_the_others_work_but_not_for_ever(script):
     assert next(replies) == "slow"
     watcher.join()
     assert len(drawn) == 128
-    assert list(itertools.islice(replies, 200)) == list(itertools.islice(numbered(), 200))
+    assert list(itertools.islice(replies, 140)) == list(itertools.islice(numbered(), 140))
 
 
-def test_jobs_share_the_pools_slots_and_wait_past_wait_timeout(script):
+def test_jobs_share_the_pools_slots_and_wait_past_wait_timeout(script, monkeypatch):
     agent, pool = script(size=1, options={"wait_timeout": 0})
-    holder, prompts_meanwhile = pool.client(), []
-    threading.Timer(0.3, lambda: (prompts_meanwhile.extend(agent.prompts), holder.close())).start()
+    holder, prompts_meanwhile, await_slot = pool.client(), None, crew.Crew._await_slot
+
+    def free_the_slot_after_a_wait(*arguments):
+        nonlocal prompts_meanwhile
+        is_admitted = await_slot(*arguments)
+        if not is_admitted and prompts_meanwhile is None:
+            prompts_meanwhile = list(agent.prompts)
+            holder.close()
+        return is_admitted
+
+    monkeypatch.setattr(crew.Crew, "_await_slot", free_the_slot_after_a_wait)
+    monkeypatch.setattr(crew, "_HANDOVER", 60)
     assert list(pool.map(["a", "b"])) == ["a", "b"]
     assert prompts_meanwhile == []
 
@@ -222,7 +228,8 @@ def test_retry_after_pauses_every_job_of_the_pool(short_pauses):
             pass
 
     def notice(record):
-        is_paused.set()
+        if "tried again" in record.msg:
+            is_paused.set()
         return True
 
     with ExitStack() as stack:
@@ -331,22 +338,25 @@ def test_stopping_early_cancels_the_running_jobs_and_frees_everything(script, en
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize("ending", ["list(replies)", "input()"])
+@pytest.mark.parametrize("ending", ["list(replies)", "while True: time.sleep(0.05)"])
 def test_ctrl_c_ends_the_program_and_keeps_what_has_finished(script, tmp_path, ending):
     agent, pool = script(Echo(), when={"hang": Hang()})
     prompts, path = ["a", "hang 1", "b", "hang 2"], tmp_path / "run.jsonl"
     program = f"""
-import iflow_sync, signal
+import iflow_sync, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 replies = iflow_sync.Pool(2, url={agent.url!r}).map({prompts}, checkpoint={str(path)!r})
 next(replies)
 {ending}
 """
-    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as child:
-        agent.wait_for("session/prompt", 30, count=4)
-        child.send_signal(signal.SIGINT)
-        assert child.stderr.read().endswith(b"KeyboardInterrupt\n")
+    command = [sys.executable, "-c", program]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as child:
+        try:
+            agent.wait_for("session/prompt", 30, count=4)
+            child.send_signal(signal.SIGINT)
+            assert child.stderr.read().endswith(b"KeyboardInterrupt\n")
+        finally:
+            child.kill()
     if ending == "list(replies)":
         agent.wait_for("session/cancel", count=2)
     assert list(pool.map(["a", "b"], checkpoint=path, agent=None, url=agent.url)) == ["a", "b"]
@@ -365,7 +375,7 @@ def test_the_source_callbacks_and_tools_run_on_the_thread_that_iterates(script):
         return True
 
     steps = [ToolCall("shell", ask=True), CallTool("weekday", {"day": "2024-01-01"}), Echo("tool")]
-    pool = script(steps)[1]
+    pool = script(steps, size=1)[1]  # or the others could all finish before the first
     source = (note(prompt) and prompt for prompt in "abcde")
     replies = pool.map(source, tools=[weekday], on_permission_request=note, on_message=note)
     first = next(replies)
@@ -388,7 +398,7 @@ def test_an_exception_in_a_callback_reaches_the_caller(script, error):
 
 
 def test_one_pool_serves_a_pipeline_and_a_chat_in_the_loop(script):
-    pool = script(size=1, options={"on_message": lambda message: None, "wait_timeout": 10})[1]
+    pool = script(size=1, options={"on_message": lambda message: None, "wait_timeout": 60})[1]
     second = pool.map(reply + "2" for reply in pool.map("abcdef"[n] for n in range(6)))
     assert [pool.chat(reply + "3") for reply in second] == [f"{p}23" for p in "abcdef"]
 

@@ -4,10 +4,12 @@ import datetime
 import functools
 import json
 import os
+import shlex
 import shutil
 import stat
 import subprocess
 import sys
+import threading
 import tracemalloc
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,7 +19,8 @@ import attrs
 import pytest
 
 from iflow_sync import Job, Pool, Usage, tool
-from iflow_sync.testing import CallTool, Echo, Fail, Hang, ScriptedAgent, Text, ToolCall
+from iflow_sync.testing import CallTool, Echo, Fail, ScriptedAgent, Text, ToolCall
+from tests.batch_support import held_until
 
 SAMPLE = Path(__file__).parent / "data" / "checkpoint-v1.jsonl"
 
@@ -40,7 +43,6 @@ def path(tmp_path):
 
 @pytest.fixture
 def script(tmp_path):
-    """Each agent is at a port of the system's choice, as in a later run."""
     with ExitStack() as stack:
 
         def make(*turns, size=2, **faults):
@@ -74,23 +76,25 @@ def records(path):
 
 
 def test_a_killed_run_goes_on_without_repeating_what_finished_out_of_order(script, path):
-    before, _ = script(when={"slow": Hang()})
+    is_killed = threading.Event()
+    agent, pool = script(when={"slow": held_until(is_killed)})
     prompts = ["slow 0", "a", "b", "a", "slow 4", "c"]
     program = f"""
 import iflow_sync
-list(iflow_sync.Pool(2, url={before.url!r}).map({prompts}, checkpoint="run.jsonl"))
+list(iflow_sync.Pool(2, url={agent.url!r}).map({prompts}, checkpoint="run.jsonl"))
 """
-    after, pool = script()
     with subprocess.Popen([sys.executable, "-c", program], cwd=path.parent) as child:
         try:
-            before.wait_for("session/prompt", 30, count=5)
+            agent.wait_for("session/prompt", 30, count=5)
             with pytest.raises(ValueError, match="Another batch"):
                 pool.map(prompts, checkpoint=path)
         finally:
             child.kill()
+            child.wait()
+            is_killed.set()
     assert [record["job"] for record in records(path)] == [1, 2, 3]
     assert list(pool.map(prompts, checkpoint=path)) == prompts
-    assert sorted(after.prompts) == ["c", "slow 0", "slow 4"]
+    assert sorted(agent.prompts[5:]) == ["c", "slow 0", "slow 4"]
 
 
 @pytest.mark.parametrize(("kept", "again"), [(-1, []), (-30, ["b"]), (9, ["a", "b"])])
@@ -106,13 +110,15 @@ def test_a_torn_end_is_survived_and_appended_after(script, path, kept, again):
 
 def test_failed_jobs_and_damaged_records_run_again(script, path, caplog):
     prompts = ["a", "b", "c", "d"]
-    list(script(size=1, when={"b": Fail("No")})[1].map(prompts, checkpoint=path))
+    first_time = iter([True])
+    agent, pool = script(size=1, when={"b": ToolCall("shell", allowed=Fail("No"), denied=Echo())})
+    options = {"checkpoint": path, "on_permission_request": lambda _: next(first_time, False)}
+    assert [reply.ok for reply in pool.map(prompts, **options)] == [True, False, True, True]
     lines = path.read_bytes().splitlines(keepends=True)
     lines[3:] = b"\0\xff\n", lines[4].replace(b'"denied"', b'"other"')
     path.write_bytes(b"".join(lines))
-    agent, pool = script(size=1)
-    assert list(pool.map(prompts, checkpoint=path)) == prompts
-    assert agent.prompts == ["b", "c", "d"]
+    assert list(pool.map(prompts, **options)) == prompts
+    assert agent.prompts[4:] == ["b", "c", "d"]
     assert "damaged" in caplog.text
 
 
@@ -183,6 +189,26 @@ def test_an_option_of_the_batch_that_bears_on_the_answer_voids_it(script, path, 
     agent, pool = script()
     for options in ({}, change(agent), change(agent)):
         assert list(pool.map(["a"], checkpoint=path, **options)) == ["a"]
+    assert len(agent.prompts) == 2
+
+
+@pytest.mark.parametrize("way", ["url", "IFLOW_SYNC_URL", "IFLOW_SYNC_AGENT"])
+def test_one_servers_answer_is_never_taken_for_anothers(script, path, monkeypatch, caplog, way):
+    agents = {name: script(name)[0] for name in ("small", "large")}
+    for name, agent in [*agents.items()] * 2:
+        if way != "url":
+            monkeypatch.setenv(way, agent.url if "URL" in way else shlex.join(agent.command))
+        with Pool(url=agent.url if way == "url" else None) as pool:
+            assert list(pool.map(["a"], checkpoint=path)) == [name]
+        assert agent.prompts == ["a"]
+    assert "servers or output type have changed" in caplog.text
+
+
+def test_the_port_of_any_url_counts(script, path):
+    agent, pool = script()
+    for port in (50051, 50052, 50051):
+        env = {"SHOP_URL": f"http://127.0.0.1:{port}/"}
+        list(pool.map(["a"], checkpoint=path, url=None, agent=agent.command, env=env))
     assert len(agent.prompts) == 2
 
 
@@ -261,17 +287,21 @@ def test_the_file_is_private_and_holds_no_key(script, path, monkeypatch):
 
 
 def test_resuming_holds_few_replies_in_memory(script, path):
-    agent, pool = script(Text("x" * 10_000), size=1)
-    prompts = [f"p{number}" for number in range(200)]
-    assert all(reply.ok for reply in pool.map(prompts, checkpoint=path))
+    agent, pool = script(Text("x" * 20_000), size=1)
+    prompts = ["a"] * 400
+    list(pool.map(["a"], checkpoint=path))
+    list(pool.map(["a"], checkpoint=path))  # what a recall imports is not to be counted
+    (record,) = records(path)
+    with path.open("a") as file:
+        file.writelines(json.dumps(record | {"job": n, "repeat": n}) + "\n" for n in range(1, 400))
     tracemalloc.start()
     try:
-        assert sum(map(len, pool.map(prompts, checkpoint=path))) == 2_000_000
+        assert sum(map(len, pool.map(prompts, checkpoint=path))) == 8_000_000
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < path.stat().st_size / 2
-    assert len(agent.prompts) == 200
+    assert peak < path.stat().st_size / 3
+    assert len(agent.prompts) == 1
 
 
 def test_a_stored_checkpoint_of_version_1_opens_whole(script, path, tmp_path):

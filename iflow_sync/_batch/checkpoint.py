@@ -13,14 +13,21 @@ from .._data.options import Options
 from .._data.reply import Reply
 from .._data.serialise import reply_from_dict, to_dict
 from .._turns.output import Output
+from .fingerprint import Fingerprint
 from .journal import Journal
 from .task import Outcome
 
 _SHORTEST_KEY = 12  # shorter ones are stand-ins such as "ollama", and may be words of an answer
 _INDEX = """
-    CREATE TABLE finished (id, repeat, offset, PRIMARY KEY (id, repeat)) WITHOUT ROWID;
+    CREATE TABLE finished (id, repeat, servers, offset, PRIMARY KEY (id, repeat, servers))
+        WITHOUT ROWID;
     CREATE TABLE places (job PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE seen (id PRIMARY KEY, times) WITHOUT ROWID;
+"""
+# A record that does not name its servers, which is indexed with '', fits any.
+_FIND = """
+    SELECT offset FROM finished WHERE id = ? AND repeat = ? AND servers IN (?, '')
+    ORDER BY servers DESC
 """
 
 
@@ -29,6 +36,7 @@ class Entry(NamedTuple):
     id: str
     repeat: int
     """How many equal jobs came before."""
+    servers: str
 
 
 class Checkpoint:
@@ -36,6 +44,7 @@ class Checkpoint:
         self._journal = Journal(os.path.abspath(os.path.expanduser(path)))
         self._inherited_keys = secret_values(os.environ)
         self._has_warned = False
+        self._is_new = True
         # A database with no name spills to a temporary file, so memory does not grow with the run.
         self._index = sqlite3.connect("", check_same_thread=False)
         try:
@@ -49,17 +58,20 @@ class Checkpoint:
     def folder(self) -> str:
         return os.path.dirname(self._journal.path)
 
-    def entry(self, number: int, id: str) -> Entry:
+    def entry(self, number: int, fingerprint: Fingerprint) -> Entry:
         """Call once for each job, in order."""
+        id, servers = fingerprint
         (repeat,) = self._one("SELECT times FROM seen WHERE id = ?", id) or (0,)
         self._one("REPLACE INTO seen VALUES (?, ?)", id, repeat + 1)
-        return Entry(number, id, repeat)
+        return Entry(number, id, repeat, servers)
 
     def recall(self, entry: Entry, output: Any) -> Reply | None:
-        found = self._one("SELECT offset FROM finished WHERE id = ? AND repeat = ?", *entry[1:])
+        if self._is_new:
+            return None
+        found = self._one(_FIND, *entry[1:])
         if found is None:
             if self._one("SELECT 1 FROM places WHERE job = ?", entry.job):
-                self._warn(entry, "its prompt, files, options or output type have changed")
+                self._warn(entry, "its prompt, files, options, servers or output type have changed")
             return None
         try:
             record = loads(self._journal.line_at(*found))
@@ -95,8 +107,9 @@ class Checkpoint:
             try:
                 record = loads(line)
                 if record["reply"]["ok"] and not record.get("masked"):
-                    row = str(record["id"]), int(record["repeat"]), offset
-                    self._one("REPLACE INTO finished VALUES (?, ?, ?)", *row)
+                    key = str(record["id"]), int(record["repeat"]), str(record.get("servers", ""))
+                    self._one("REPLACE INTO finished VALUES (?, ?, ?, ?)", *key, offset)
+                    self._is_new = False
                     self._one("REPLACE INTO places VALUES (?)", int(record["job"]))
             except (ValueError, KeyError, TypeError, OverflowError):
                 damaged += not line.isspace()

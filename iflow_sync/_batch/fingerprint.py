@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._data.options import Options
 from .forms import Forms, type_form
@@ -21,6 +21,13 @@ _NO_BEARING = frozenset(
 )
 _USER_CODE = ("tools", "on_permission_request", "on_question")
 _FOLDER_LISTS = ("add_dirs", "file_allowed_dirs")
+_CHOOSING_VARIABLES = ("IFLOW_SYNC_URL", "IFLOW_SYNC_AGENT")
+
+
+class Fingerprint(NamedTuple):
+    id: str
+    servers: str
+    """What `id` leaves out about who answers. A stored record may have only an `id`."""
 
 
 class Fingerprints:
@@ -38,26 +45,33 @@ class Fingerprints:
         self._output = None if output is None else type_form(output)
         # Now, before a tool changes its own arguments. The batch's key may be rotated.
         names = options.keys() - {"api_key"}
-        shared = self._forms(names, options, settings, Forms(is_exact=False))
-        self._shared = {name: _digest(form) for name, form in shared.items()}
+        self._shared = self._digests(
+            names, options, settings, Forms(is_exact=False, keeps_ports=False)
+        )
+        whole = self._digests(names, options, settings, Forms(is_exact=False))
+        self._with_ports = dict(whole.items() - self._shared.items())
+        chosen = {name: value for name in _CHOOSING_VARIABLES if (value := os.getenv(name))}
+        self._chosen = Forms(is_exact=False).of(chosen)
         self._so_far = _digest(total)
 
-    def next(self, number: int, task: Task, settings: Options) -> str:
+    def next(self, number: int, task: Task, settings: Options) -> Fingerprint:
         """Call once for each job, in order."""
         forms = Forms(is_exact=True)
-        own = self._forms(task.own_options, task.options, settings, forms)
+        own = self._digests(task.own_options, task.options, settings, forms)
         inherited = self._shared.keys() & task.options.keys() - task.own_options
-        options = {name: self._shared[name] for name in inherited}
-        options |= {name: _digest(form) for name, form in own.items()}
+        options = {name: self._shared[name] for name in inherited} | own
         files = [(os.path.basename(a.path), a.content) for a in task.prompt.attachments]
         id = _digest([task.prompt.text, files, self._output, options])
         self._so_far = _digest([self._so_far, number, id])
+        ports = {name: self._with_ports[name] for name in inherited & self._with_ports.keys()}
+        is_named = any(task.options.get(name) is not None for name in ("agent", "url"))
+        servers = _digest([ports, [] if is_named else self._chosen])
         # What cannot be told apart by its content is known only by its place in the run.
-        return self._so_far if forms.is_partial else id
+        return Fingerprint(self._so_far if forms.is_partial else id, servers)
 
-    def _forms(
+    def _digests(
         self, names: Iterable[str], given: Mapping[str, Any], settings: Options, forms: Forms
-    ) -> dict[str, Any]:
+    ) -> dict[str, str]:
         def value(name: str) -> Any:
             if name == "cwd":
                 return self._place(settings.cwd, settings)
@@ -66,7 +80,7 @@ class Fingerprints:
             return given[name] if name in _USER_CODE else getattr(settings, name)
 
         counted = (n for n in names if n not in _NO_BEARING and given.get(n) is not None)
-        return {name: forms.of_option(name, value(name)) for name in counted}
+        return {name: _digest(forms.of_option(name, value(name))) for name in counted}
 
     def _place(self, path: str, settings: Options) -> str:
         if settings.remote is None:

@@ -30,16 +30,16 @@ _WRITTEN = (bytes, Decimal, UUID, PurePath, datetime.date, datetime.time, dateti
 _URL = re.compile(r"(?i)(https?|wss?)://\S+")
 _PASSWORD = re.compile(r"(://[^/@:]*):[^/@]*@")
 _LOOPBACK_PORT = re.compile(r"(?<=[/@])(localhost|127(?:\.\d+){3}|\[::1\]):(\d{5})\b")
-_FIRST_PICKED_PORT = 32768  # from here up, a system picks them for servers that ask for any
+_FIRST_HIGH_PORT = 32768
 
 
 class Forms:
     """Of a batch's options, without what differs from run to run; of a job's own, exactly."""
 
-    def __init__(self, *, is_exact: bool) -> None:
+    def __init__(self, *, is_exact: bool, keeps_ports: bool = True) -> None:
         self.is_partial = False
         """Something had no lasting form, so that equal forms do not prove equal values."""
-        self._is_exact = is_exact
+        self._is_exact, self._keeps_ports = is_exact, keeps_ports
         self._drops_keys = False
         self._open: set[int] = set()
 
@@ -52,7 +52,8 @@ class Forms:
         if isinstance(value, Enum):
             return self.of(value.value)
         if isinstance(value, str):
-            return value if self._is_exact or not _URL.fullmatch(value) else _steady_url(value)
+            is_exact = self._is_exact or not _URL.fullmatch(value)
+            return value if is_exact else _steady_url(value, self._keeps_ports)
         if value is None or isinstance(value, (int, float)):
             return value
         if isinstance(value, _WRITTEN):
@@ -144,9 +145,10 @@ def _clues(value: Any, depth: int) -> Any:
     return {str(name): _clues(part, depth - 1) for name, part in named}
 
 
-def _steady_url(url: str) -> str:
+def _steady_url(url: str, keeps_port: bool) -> str:
     place, _, query = _PASSWORD.sub(r"\1@", url).partition("?")
-    place = _LOOPBACK_PORT.sub(lambda m: m[1] if int(m[2]) >= _FIRST_PICKED_PORT else m[0], place)
+    if not keeps_port:
+        place = _LOOPBACK_PORT.sub(lambda m: m[1] if int(m[2]) >= _FIRST_HIGH_PORT else m[0], place)
     kept = [pair for pair in query.split("&") if not _is_key(*pair.partition("=")[::2])]
     return f"{place}?{'&'.join(kept)}"
 

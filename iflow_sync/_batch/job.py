@@ -56,6 +56,8 @@ def pinned(options: Keywords, settings: Options) -> Keywords:
 def merged(inherited: Keywords, own: Keywords) -> Keywords:
     """`own` over `inherited`, less what was meant for another end than the one that `own` names."""
     both: Keywords = {**inherited, **own}
+    if not own:
+        return both
     dropped = {"api_key", "headers"} if _other_end(both) != _other_end(inherited) else set()
     is_http = own.get("protocol") not in (None, "acp")
     if is_http or (own.get("remote") is not None and isinstance(inherited.get("cwd"), _Here)):

@@ -36,6 +36,8 @@ def has_labels(table: Any) -> bool:
 
 def simpler(value: Any) -> Any:
     """A value one step nearer to JSON, or `TypeError`."""
+    if isinstance(value, enum.Enum):  # first, since `hasattr` is slow on such a class
+        return value.value
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
@@ -52,8 +54,6 @@ def simpler(value: Any) -> Any:
         return json.loads(value.to_json(orient=layout, date_format="iso", double_precision=15))
     if hasattr(kind, "tolist"):  # NumPy
         return value.tolist()
-    if isinstance(value, enum.Enum):
-        return value.value
     if isinstance(value, (str, int, float)):  # a subclass
         return json.loads(json.dumps(value))
     if isinstance(value, (datetime.date, datetime.time)):
