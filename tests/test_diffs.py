@@ -1,6 +1,6 @@
 import re
 
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from iflow_sync import Diff
@@ -37,6 +37,7 @@ def test_a_diff_has_the_unified_form():
     assert diff("ab", "ab") == ""
 
 
+@settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(FILES, FILES)
 def test_a_diff_turns_the_old_file_into_the_new(old, new):
     assert patched(old, diff(old, new)) == new

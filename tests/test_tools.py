@@ -223,8 +223,9 @@ def test_the_server_needs_its_token_and_a_turn_and_ends_with_the_client(caplog):
 
 def test_an_agent_that_does_not_fetch_the_tools_gets_no_prompt(monkeypatch):
     monkeypatch.setattr("iflow_sync.testing._mcp.McpServer._list_tools", lambda *_: None)
+    monkeypatch.setattr("iflow_sync._backends.acp.tool_server._LOCAL_PATIENCE", 0)
     with ScriptedAgent() as agent, pytest.raises(AgentConnectionError, match="did not fetch"):
-        Client(url=agent.url, tools=[add], connect_timeout=2).chat("Go")
+        Client(url=agent.url, tools=[add]).chat("Go")
     assert agent.prompts == []
 
 
