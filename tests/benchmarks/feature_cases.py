@@ -1,5 +1,6 @@
 """What the features' benchmark times. A case takes a size, and yields the work for one run."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -38,6 +39,7 @@ class Order:
 
 
 ORDERS = pydantic.TypeAdapter(list[Order])
+ASKS_FOR_ORDERS = f"\n\nAnswer in JSON, by this schema:\n{json.dumps(ORDERS.json_schema())}"
 
 
 @contextmanager
@@ -115,7 +117,7 @@ def typed(client, prompt):
 
 
 def typed_by_pydantic(client, prompt):
-    text = client.chat(prompt)
+    text = client.chat(prompt + ASKS_FOR_ORDERS)
     assert ORDERS.validate_json(text[text.index("[") : text.rindex("]") + 1], strict=True)
 
 
@@ -141,12 +143,13 @@ def diff(size):
     yield Diff("a.py", old, old.replace("7\n", "8\n")).__str__
 
 
-def batch(pool, checkpoint=None, resumed=False):
+def batch(pool, checkpoint=None, resumed=False, **options):
     @contextmanager
     def case(jobs):
         def work():
             prompts = (f"chinese 20 {number}" for number in range(jobs))
-            assert sum(r.ok for r in pool.map(prompts, checkpoint=path, progress=False)) == jobs
+            replies = pool.map(prompts, checkpoint=path, progress=False, **options)
+            assert sum(reply.ok for reply in replies) == jobs
 
         path = checkpoint and checkpoint.with_suffix(f".{jobs}")
         if path and not resumed:
@@ -213,6 +216,7 @@ def features(ends):
         "`Pool.map`, jobs": (batch(pool), *jobs),
         "`Pool.map` with a checkpoint, jobs": (batch(pool, ends.folder / "new"), *jobs),
         "`Pool.map`, finished jobs": (batch(pool, ends.folder / "done", resumed=True), *jobs),
+        "`Pool.map` with `url=`, jobs": (batch(pool, agent=None, url=f"ws://{ends.frames}"), *jobs),
         "`agui` backend, chunks": (turn("chinese {}", url=url, protocol="agui"), *chunks),
         "`chat` backend, chunks": (turn("chinese {}", url=url, protocol="chat"), *chunks),
         "`recursive` backend, tool calls": (
@@ -230,7 +234,10 @@ def features(ends):
         "`notebook.watch`, chunks": (turn("chinese {}", watch), *chunks),
         "`iflow-sync chat`, chunks": (command_line(ends, "chat", "chinese {}"), *chunks),
         "`iflow-sync chat`, tool calls": (command_line(ends, "chat", "tools {}"), *calls),
-        "`iflow-sync batch`, jobs": (command_line(ends, "batch", "-", stdin="chinese 20\n"), *jobs),
+        "`iflow-sync batch --url`, jobs": (
+            command_line(ends, "batch", "-", stdin="chinese 20\n"),
+            *jobs,
+        ),
     }
 
 

@@ -30,9 +30,6 @@ def cost(case, size, repeats):
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-known_cost = functools.cache(cost)
-
-
 def peak_memory(case, size):
     with case(size) as work:
         tracemalloc.start()
@@ -45,7 +42,7 @@ def peak_memory(case, size):
 def times(cases, repeats):
     table("Features", "Work", "Small N", "Wall", "CPU", "Large N", "Wall", "CPU")
     for work, (case, *sizes) in cases.items():
-        cells = [(f"{n:,}", *map(duration, known_cost(case, n, repeats))) for n in sizes]
+        cells = [(f"{n:,}", *map(duration, cost(case, n, repeats))) for n in sizes]
         row(work, *cells[0], *cells[1])
 
 
@@ -61,11 +58,19 @@ def beside_others(pairs, repeats):
 
 
 def growth(cases, repeats):
+    """Ten small jobs take turns with a large one, so that both meet the same machine."""
+
+    def cpu(case, size, runs):
+        return statistics.mean(sample(case, size)[1] for _ in range(runs))
+
     table("Ten times the job", "Work", "N", "CPU, times", "Peak memory, times", "Peak memory")
     for work in feature_cases.GROWING:
         case, _, large = cases[work]
         sizes = large // 10, large
-        before, after = (known_cost(case, size, repeats)[1] for size in sizes)
+        for size in sizes:
+            sample(case, size)
+        contenders = {size: functools.partial(cpu, case, size, large // size) for size in sizes}
+        before, after = medians(contenders, repeats).values()
         low, high = (peak_memory(case, size) for size in sizes)
         factors = f"{after / before:.1f}", f"{high / low:.1f}"
         row(work, "{:,} to {:,}".format(*sizes), *factors, f"{high / 2**20:.1f} MiB")
