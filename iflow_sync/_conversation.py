@@ -137,6 +137,7 @@ class Conversation:
             backend.close()
             self.backend, self._is_touched = backend_for(backend.options), False
             if isinstance(error, IFlowError):
+                self.check_usable()  # a close is the cause of whatever failed beside it
                 self._connect_error = without_frames(error)
             raise
 

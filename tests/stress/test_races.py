@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from iflow_sync import AgentConnectionError, AgentError, Client, Pool
+from iflow_sync._backends.acp.link import Link
 from iflow_sync._base.threads import Latch
-from iflow_sync.testing import Fail, Hang, ScriptedAgent
+from iflow_sync.testing import Fail, Hang, ScriptedAgent, ToolCall
 
 
 def test_a_batch_whose_pool_closes_does_not_end_as_if_whole(monkeypatch):
@@ -42,3 +43,27 @@ def test_a_variable_that_another_thread_removes_breaks_nothing(monkeypatch):
         assert client.chat("Hi") == "Hello"
         with pytest.raises(AgentError, match="No"):
             client.chat("Again")
+
+
+def test_a_close_that_crosses_the_new_sessions_id_is_reported_as_a_close(monkeypatch):
+    def release_late(link, **how):
+        if threading.current_thread() is closer:
+            is_closing.set()
+            over.wait(10)
+        release_now(link, **how)
+
+    def close_meanwhile():
+        closer.start()
+        return str(is_closing.wait(10))
+
+    is_closing, over, release_now = threading.Event(), threading.Event(), Link.release
+    monkeypatch.setattr(Link, "release", release_late)
+    with ScriptedAgent(results={"session/new": ToolCall("t", output=close_meanwhile)}) as agent:
+        client = Client(url=agent.url)
+        closer = threading.Thread(target=client.close)
+        try:
+            with pytest.raises(AgentConnectionError, match="closed"):
+                client.chat("Go")
+        finally:
+            over.set()
+            closer.join()

@@ -146,7 +146,9 @@ class Session(Backend):
         session_id = opened.get("sessionId") if isinstance(opened, dict) else None
         if isinstance(session_id, str):
             self.link.agent.held.add(session_id)
-            if not self._is_closed:
+            if self._is_closed:
+                self.link.withdraw_from_sharing()  # nobody will free this session
+            else:
                 self.session_id = session_id
                 self.link.agent.sessions[session_id] = self
 
