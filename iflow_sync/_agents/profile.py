@@ -259,6 +259,10 @@ class Profile:
         """Whether a failed `session/load` found nothing, though its code does not say so."""
         return False
 
+    def replayed(self, update: Json) -> Json | None:
+        """An update of a stored conversation, less what neither the user nor the model said."""
+        return update
+
     def agent_mode(self, mode: str, offered: Collection[str]) -> str | None:
         """The agent's mode for one of ours. It must be one that asks: the client is the judge."""
         return "default" if "default" in offered else None

@@ -88,6 +88,17 @@ def test_a_missing_key_is_an_auth_error():
         Client(url=agent.url).connect()
 
 
+def test_a_resumed_history_holds_only_what_was_said(tmp_path):
+    with replay(tmp_path, "load") as agent, Client(url=agent.url, session_id="session-1") as client:
+        history = client.history()
+    assert [(entry.role, entry.text) for entry in history] == [
+        ("user", "Read n.txt"),
+        ("assistant", "Looking.\n\nIt says alpha."),
+        ("user", f"Look@file://{tmp_path}/n.txt"),
+        ("assistant", "Seen."),
+    ]
+
+
 def test_an_unknown_conversation_is_typed(tmp_path):
     with replay(tmp_path, "error-no-session") as agent, pytest.raises(SessionNotFoundError):
         Client(url=agent.url, session_id="nope").connect()

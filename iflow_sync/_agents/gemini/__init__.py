@@ -14,6 +14,15 @@ from .launch import KINDS, can_trust_workspace, launch
 
 _SESSIONS_PER_PROCESS = 16
 _LONGEST_TOOL_NAME = 63
+# It replays what the model was sent, with a mark in brackets for each part that is no text.
+_ADDITIONS = {
+    "user_message_chunk": re.compile(
+        r"\A<session_context>\n.*</session_context>|\A\[Function Response: [\w.:-]+\].*"
+        r"|\n--- Content from referenced context ---\n.*",
+        re.DOTALL,
+    ),
+    "agent_message_chunk": re.compile(r"\[Function Call: [\w.:-]+\]"),
+}
 
 
 class Gemini(Profile):
@@ -26,7 +35,7 @@ class Gemini(Profile):
     needs_structured_results = True
     tool_kinds = KINDS
     protected = (".gemini",)
-    notice = re.compile(r"(\[MODE_UPDATE\] \w+|\[Function Call: [\w.:-]+\])$")
+    notice = re.compile(r"\[MODE_UPDATE\] \w+$")
 
     def support(self) -> dict[str, Support]:
         support = super().support() | enforced("max_turns")
@@ -60,6 +69,12 @@ class Gemini(Profile):
 
     def authentication(self, hello: Json) -> Json | None:
         return None if self.launched else super().authentication(hello)
+
+    def replayed(self, update: Json) -> Json | None:
+        if additions := _ADDITIONS.get(update["sessionUpdate"]):
+            text = additions.sub("", update["content"]["text"])
+            return update | {"content": {"type": "text", "text": text}} if text else None
+        return update
 
     def describe(self, call: CallState, frame: Json) -> None:
         """It sends no arguments, and a tool's name only as the start of the call's id."""

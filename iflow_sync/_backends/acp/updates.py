@@ -66,8 +66,10 @@ class Translator:
     def on_update(self, update: Json, size: int) -> None:
         try:
             kind = update["sessionUpdate"]
-            if self.is_replaying and self._replay_prompt(kind, update):
-                return
+            if self.is_replaying:
+                said = self._profile.replayed(update)
+                if said is None or self._replay_prompt(kind, update := said):
+                    return
             sub_agent = self._profile.sub_agent(update) if len(update) > 2 else None
             if kind == "agent_message_chunk":
                 text = update["content"]["text"]
