@@ -103,6 +103,7 @@ class PermissionRequest(Message):
     paths: tuple[str, ...] = ()
     diffs: tuple[Diff, ...] = ()
     _decide: Callable[[bool], bool] | None = field(default=None, eq=False, repr=False)
+    _is_open: Callable[[], bool] | None = field(default=None, eq=False, repr=False)
 
     @property
     def diff(self) -> str | None:

@@ -133,6 +133,7 @@ def _converter() -> Converter:
         "status": override(struct_hook=lambda status, _: ToolCallStatus.of(status)),
         "content": override(struct_hook=lambda parts, _: tuple(map(part, parts))),
         "_decide": override(omit=True),
+        "_is_open": override(omit=True),
     }
     for cls in (ToolResultMessage, PermissionRequest):
         converter.register_structure_hook(cls, make_dict_structure_fn(cls, converter, **rules))

@@ -115,8 +115,8 @@ class _Approval:
 
     def _ask_handler(self, user: Callbacks) -> None:
         if user.on_permission_request and self._is_open():
-            answer = user.on_permission_request(evolve(self._request, decide=self.decide))
-            self.decide(answer is True)
+            request = evolve(self._request, decide=self.decide, is_open=self._is_open)
+            self.decide(user.on_permission_request(request) is True)
 
     def _hand_over(self) -> None:
         if (seconds := self._turn.options.permission_timeout) is not None:

@@ -19,12 +19,16 @@ from ._diffs import coloured, diff_lines
 from ._display import show, watching
 from ._views import View
 
+_TOO_LATE = "Not allowed: the request had timed out, or its turn had stopped."
+
 
 def approve(request: PermissionRequest) -> bool:
     """For `on_permission_request=`: show the whole request, and ask yes or no in the cell."""
-    # Only the answer is told. The caller may overrule it, or the turn may have timed out.
     allowed = _ask(request)
-    if allowed is not None:
+    if request._is_open and not request._is_open():
+        _remark(_TOO_LATE)
+        return False
+    if allowed is not None:  # only the answer is told, since the caller may overrule it
         _remark("You said yes." if allowed else "Denied.")
     return bool(allowed)
 
@@ -33,7 +37,7 @@ def settle(request: PermissionRequest) -> None:
     """Ask about a request of `manual` mode, which may time out meanwhile, and answer it."""
     allowed = _ask(request)
     if not (request.allow() if allowed else request.deny()):
-        _remark("Not allowed: the request had timed out, or its turn had stopped.")
+        _remark(_TOO_LATE)
     elif allowed is not None:
         _remark("Allowed." if allowed else "Denied.")
 

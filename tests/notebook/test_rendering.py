@@ -55,7 +55,8 @@ def test_a_yes_that_allowed_nothing_is_not_shown_as_allowed(monkeypatch, capsys)
             reply = client.chat("stopped meanwhile")
     assert reply.status == "cancelled" and "Ran." not in reply
     shown = capsys.readouterr().out
-    assert "You said yes." in shown and "Allowed." not in shown
+    assert shown.count("You said yes.") == shown.count("Not allowed") == 1
+    assert "Allowed." not in shown
 
 
 def page(reply):
