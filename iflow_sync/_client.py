@@ -90,7 +90,12 @@ class Client:
         it. `timeout` bounds the whole call.
         """
         self._refuse_manual("chat()")
-        return whole(self.send(prompt, files=files, output=output, timeout=timeout).wait())
+        try:
+            return whole(self.send(prompt, files=files, output=output, timeout=timeout).wait())
+        except KeyboardInterrupt:  # it may come between the two calls
+            if cursor := getattr(self._own, "cursor", None):
+                cursor.cancel()
+            raise
 
     def send(
         self,

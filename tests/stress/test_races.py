@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from iflow_sync import AgentConnectionError, AgentError, Client, Pool
+from iflow_sync import AgentConnectionError, AgentError, Client, Pool, Run
 from iflow_sync._backends.acp.link import Link
 from iflow_sync._base.threads import Latch
 from iflow_sync.testing import Fail, Hang, ScriptedAgent, ToolCall
@@ -67,3 +67,14 @@ def test_a_close_that_crosses_the_new_sessions_id_is_reported_as_a_close(monkeyp
         finally:
             over.set()
             closer.join()
+
+
+def test_ctrl_c_just_after_the_prompt_has_gone_cancels_the_turn(monkeypatch):
+    def interrupt(run):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "wait", interrupt)
+    with ScriptedAgent(Hang()) as agent, Client(url=agent.url) as client:
+        with pytest.raises(KeyboardInterrupt):
+            client.chat("Go")
+        assert agent.wait_for("session/cancel")["params"] == {"sessionId": "session-1"}
