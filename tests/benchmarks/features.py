@@ -61,6 +61,7 @@ def growth(cases, repeats):
     """Ten small jobs take turns with a large one, so that both meet the same machine."""
 
     def cpu(case, size, runs):
+        gc.collect()  # or one size would pay for a collection that the other made due
         return statistics.mean(sample(case, size)[1] for _ in range(runs))
 
     table("Ten times the job", "Work", "N", "CPU, times", "Peak memory, times", "Peak memory")
