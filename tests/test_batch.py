@@ -413,3 +413,11 @@ def test_the_bar_is_for_terminals_unless_asked_for(script, capsys, monkeypatch):
     list(pool.map(["a"], progress=False))
     list(pool.map(["a"] * 3))
     assert set(re.findall(r"\d/(\d) ", capsys.readouterr().err)) == {"3"}
+
+
+def test_a_403_is_one_jobs_failure_unless_no_job_gets_through(script):
+    pool = script(when={"flagged": Fail("403 Your input was flagged")}, size=1)[1]
+    prompts = ["flagged", "fine", *["flagged"] * 10, "last"]
+    assert [reply.ok for reply in pool.map(prompts)] == ["flagged" not in p for p in prompts]
+    with pytest.raises(AuthError, match="403"):
+        list(pool.map(["flagged"] * 10))

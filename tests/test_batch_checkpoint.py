@@ -201,7 +201,17 @@ def test_one_servers_answer_is_never_taken_for_anothers(script, path, monkeypatc
         with Pool(url=agent.url if way == "url" else None) as pool:
             assert list(pool.map(["a"], checkpoint=path)) == [name]
         assert agent.prompts == ["a"]
-    assert "servers or output type have changed" in caplog.text
+    assert "model or output type have changed" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["OPENAI_MODEL", "ANTHROPIC_BASE_URL", "IFLOW_modelName"])
+def test_a_variable_that_chooses_the_model_counts(script, path, monkeypatch, name):
+    agent, _ = script()
+    for value in ("small", "large", "small"):
+        monkeypatch.setenv(name, value)
+        with Pool(agent=agent.command) as pool:
+            list(pool.map(["a"], checkpoint=path))
+    assert len(agent.prompts) == 2
 
 
 def test_the_port_of_any_url_counts(script, path):
@@ -239,7 +249,9 @@ def test_jobs_are_found_when_moved_and_equal_jobs_keep_their_own_replies(script,
     assert sorted(agent.prompts[3:]) == ["a", "c"]
 
 
-@pytest.mark.parametrize("turn", ['{"cents": 2}', ['{"cents": 2}', ToolCall("todo")]])
+@pytest.mark.parametrize(
+    "turn", ['{"cents": 2}', ['{"cents": 1}', ToolCall("look"), '{"cents": 2}']]
+)
 def test_a_typed_value_comes_back_as_it_was(script, path, turn):
     agent, pool = script(turn)
     for _ in range(2):
@@ -304,10 +316,10 @@ def test_resuming_holds_few_replies_in_memory(script, path):
     assert len(agent.prompts) == 1
 
 
-def test_a_stored_checkpoint_of_version_1_opens_whole(script, path, tmp_path):
+def test_a_stored_checkpoint_of_version_1_opens_whole(path, tmp_path):
     shutil.copy(SAMPLE, path)
     (tmp_path / "发票.txt").write_text("合计 12", encoding="utf-8")
-    agent, pool = script("Now it works.")
+    pool = Pool(1, agent="demo", cwd=tmp_path, inherit_env=False)
     typed = Job(
         "Read it",
         files=tmp_path / "发票.txt",
@@ -321,4 +333,4 @@ def test_a_stored_checkpoint_of_version_1_opens_whole(script, path, tmp_path):
     assert first.usage == Usage(input_tokens=10, output_tokens=2)
     assert first.tool_calls[0].content[0].new_text == "new"
     assert (first.denied[0].tool_name, first.plan[0].content) == ("shell", "Edit it")
-    assert (failed, agent.prompts) == ("Now it works.", ["Fail"])
+    assert "scripted demo" in failed

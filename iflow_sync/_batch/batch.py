@@ -156,12 +156,13 @@ class Batch:
 
         def deliver(outcome: Outcome) -> None:
             if checkpoint and entry:
-                checkpoint.record(entry, outcome, settings)
+                checkpoint.record(entry, outcome.reply, settings)
             arrivals.append((number, outcome.reply))
 
         if recalled is None:
             self._crew.submit(task, deliver)
         else:
+            self._crew.has_answers = True
             arrivals.append((number, recalled))
 
 

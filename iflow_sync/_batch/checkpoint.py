@@ -13,21 +13,13 @@ from .._data.options import Options
 from .._data.reply import Reply
 from .._data.serialise import reply_from_dict, to_dict
 from .._turns.output import Output
-from .fingerprint import Fingerprint
 from .journal import Journal
-from .task import Outcome
 
 _SHORTEST_KEY = 12  # shorter ones are stand-ins such as "ollama", and may be words of an answer
 _INDEX = """
-    CREATE TABLE finished (id, repeat, servers, offset, PRIMARY KEY (id, repeat, servers))
-        WITHOUT ROWID;
+    CREATE TABLE finished (id, repeat, offset, PRIMARY KEY (id, repeat)) WITHOUT ROWID;
     CREATE TABLE places (job PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE seen (id PRIMARY KEY, times) WITHOUT ROWID;
-"""
-# A record that does not name its servers, which is indexed with '', fits any.
-_FIND = """
-    SELECT offset FROM finished WHERE id = ? AND repeat = ? AND servers IN (?, '')
-    ORDER BY servers DESC
 """
 
 
@@ -36,7 +28,6 @@ class Entry(NamedTuple):
     id: str
     repeat: int
     """How many equal jobs came before."""
-    servers: str
 
 
 class Checkpoint:
@@ -58,39 +49,36 @@ class Checkpoint:
     def folder(self) -> str:
         return os.path.dirname(self._journal.path)
 
-    def entry(self, number: int, fingerprint: Fingerprint) -> Entry:
+    def entry(self, number: int, id: str) -> Entry:
         """Call once for each job, in order."""
-        id, servers = fingerprint
         (repeat,) = self._one("SELECT times FROM seen WHERE id = ?", id) or (0,)
         self._one("REPLACE INTO seen VALUES (?, ?)", id, repeat + 1)
-        return Entry(number, id, repeat, servers)
+        return Entry(number, id, repeat)
 
     def recall(self, entry: Entry, output: Any) -> Reply | None:
         if self._is_new:
             return None
-        found = self._one(_FIND, *entry[1:])
+        found = self._one("SELECT offset FROM finished WHERE id = ? AND repeat = ?", *entry[1:])
         if found is None:
             if self._one("SELECT 1 FROM places WHERE job = ?", entry.job):
-                self._warn(entry, "its prompt, files, options, servers or output type have changed")
+                self._warn(entry, "its prompt, files, options, model or output type have changed")
             return None
         try:
             record = loads(self._journal.line_at(*found))
             reply = reply_from_dict(record["reply"])
             if output is not None:
                 # From the answer: a class's converters must not run on what they have made.
-                reply.value = Output(output).read(record.get("answer", reply.final))
+                reply.value = Output(output).read(reply.final)
         except ValueError as error:
             self._warn(entry, f"its record cannot be used ({error})")
             return None
         return reply
 
-    def record(self, entry: Entry, outcome: Outcome, settings: Options) -> None:
-        reply = outcome.reply
-        answer = {"answer": outcome.answer} if reply.ok and outcome.answer != reply.final else {}
-        record = {**entry._asdict(), "reply": to_dict(reply), **answer}
+    def record(self, entry: Entry, reply: Reply, settings: Options) -> None:
+        record = {**entry._asdict(), "reply": to_dict(reply)}
         known = self._inherited_keys + (settings.secrets.values if settings.secrets else [])
         keys = [key for key in known if len(key) >= _SHORTEST_KEY]
-        if any(key in text for key in keys for text in (reply, reply.final, outcome.answer)):
+        if any(key in text for key in keys for text in (reply, reply.final)):
             record["masked"] = True
         line = dumps(record)
         for key in sorted(keys, key=len, reverse=True):
@@ -107,8 +95,8 @@ class Checkpoint:
             try:
                 record = loads(line)
                 if record["reply"]["ok"] and not record.get("masked"):
-                    key = str(record["id"]), int(record["repeat"]), str(record.get("servers", ""))
-                    self._one("REPLACE INTO finished VALUES (?, ?, ?, ?)", *key, offset)
+                    key = str(record["id"]), int(record["repeat"])
+                    self._one("REPLACE INTO finished VALUES (?, ?, ?)", *key, offset)
                     self._is_new = False
                     self._one("REPLACE INTO places VALUES (?)", int(record["job"]))
             except (ValueError, KeyError, TypeError, OverflowError):

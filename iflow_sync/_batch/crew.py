@@ -20,10 +20,11 @@ from .._run import failure
 from .._slots import Slots
 from .._turns.turn import CANCEL_GRACE
 from .caller import Caller, await_news
-from .failures import Backoff, is_shared, may_pass
+from .failures import Backoff, is_shared, may_be_about_the_prompt, may_pass
 from .task import Outcome, Task, has_answered, run_in_worker
 
 _HANDOVER = 2.0  # for another thread to take over, or close, a client that the caller opened
+_MOST_FORBIDDEN = 8  # with no answer at all by then, it is the key and not the prompts
 
 
 class _Stopped(Exception):
@@ -37,7 +38,9 @@ class Crew:
         self.caller = Caller()
         self.fatal: BaseException | None = None
         """What stopped the batch, for its caller to raise."""
+        self.has_answers = False
         self.size = slots.size
+        self._forbidden = 0
         self._slots, self._backoff = slots, backoff
         self._retries, self._executor = retries, executor
         self._queue: SimpleQueue[tuple[Task, Callable[[Outcome], None]] | None] = SimpleQueue()
@@ -122,6 +125,8 @@ class Crew:
             outcome = self._attempt(task)
             reply, error = outcome.reply, outcome.reply.error
             self._has_connected |= outcome.has_connected
+            if reply.ok:
+                self.has_answers = True
             if error is None and (reply.ok or not self._stopped.is_set):
                 return outcome
             self._check_not_stopped()
@@ -129,12 +134,19 @@ class Crew:
             failures += 1
             would_repeat = outcome.was_sent and task.options.get("session_id") is not None
             if failures > self._retries or would_repeat or not may_pass(error):
-                is_reached = self._has_connected or any(map(has_answered, list(self._clients)))
-                if is_shared(task, outcome, is_reached):
+                if self._would_fail_all(task, outcome):
                     raise failure(reply, error)
                 return outcome
             seconds = self._backoff.extend(failures, error.retry_after)
             log.warning("A job failed, and is tried again in %.1f s: %s", seconds, error)
+
+    def _would_fail_all(self, task: Task, outcome: Outcome) -> bool:
+        if may_be_about_the_prompt(outcome):
+            self._forbidden += 1
+            if self.has_answers or self._forbidden < _MOST_FORBIDDEN:
+                return False
+        is_reached = self._has_connected or any(map(has_answered, list(self._clients)))
+        return is_shared(task, outcome, is_reached)
 
     def _attempt(self, task: Task) -> Outcome:
         keeper = functools.partial(self.caller.holding_up, threading.current_thread())

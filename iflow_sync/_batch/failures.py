@@ -40,6 +40,13 @@ def may_pass(error: IFlowError) -> bool:
     return isinstance(error, (RateLimitError, AgentConnectionError, AgentTimeoutError))
 
 
+def may_be_about_the_prompt(outcome: Outcome) -> bool:
+    """Providers answer 403 to a prompt that they moderate, and some to a bad key."""
+    error = outcome.reply.error
+    is_forbidden = isinstance(error, AuthError) and re.search(r"\b403\b", f"{error.code} {error}")
+    return outcome.was_sent and bool(is_forbidden)
+
+
 def is_shared(task: Task, outcome: Outcome, any_has_connected: bool) -> bool:
     """Whether the other jobs would fail as this one did."""
     error, own = outcome.reply.error, task.own_options

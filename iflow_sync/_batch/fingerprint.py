@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._base.environment import variables
 from .._data.options import Options
 from .forms import Forms, type_form
 from .task import Task
@@ -22,12 +24,7 @@ _NO_BEARING = frozenset(
 _USER_CODE = ("tools", "on_permission_request", "on_question")
 _FOLDER_LISTS = ("add_dirs", "file_allowed_dirs")
 _CHOOSING_VARIABLES = ("IFLOW_SYNC_URL", "IFLOW_SYNC_AGENT")
-
-
-class Fingerprint(NamedTuple):
-    id: str
-    servers: str
-    """What `id` leaves out about who answers. A stored record may have only an `id`."""
+_MODEL_VARIABLE = re.compile(r"(?i)_(model(_?name)?|base_?url)$")
 
 
 class Fingerprints:
@@ -45,29 +42,27 @@ class Fingerprints:
         self._output = None if output is None else type_form(output)
         # Now, before a tool changes its own arguments. The batch's key may be rotated.
         names = options.keys() - {"api_key"}
-        self._shared = self._digests(
-            names, options, settings, Forms(is_exact=False, keeps_ports=False)
-        )
-        whole = self._digests(names, options, settings, Forms(is_exact=False))
-        self._with_ports = dict(whole.items() - self._shared.items())
-        chosen = {name: value for name in _CHOOSING_VARIABLES if (value := os.getenv(name))}
-        self._chosen = Forms(is_exact=False).of(chosen)
+        forms, inherited = Forms(is_exact=False), variables().items()
+        self._shared = self._digests(names, options, settings, forms)
+        self._agent = _digest(forms.of({k: v for k, v in inherited if k in _CHOOSING_VARIABLES}))
+        self._model = _digest(forms.of({k: v for k, v in inherited if _MODEL_VARIABLE.search(k)}))
         self._so_far = _digest(total)
 
-    def next(self, number: int, task: Task, settings: Options) -> Fingerprint:
+    def next(self, number: int, task: Task, settings: Options) -> str:
         """Call once for each job, in order."""
         forms = Forms(is_exact=True)
         own = self._digests(task.own_options, task.options, settings, forms)
         inherited = self._shared.keys() & task.options.keys() - task.own_options
         options = {name: self._shared[name] for name in inherited} | own
+        if settings.url is None and settings.agent is None:
+            options["inherited agent"] = self._agent
+        if settings.url is None and settings.remote is None and settings.inherit_env:
+            options["inherited model"] = self._model
         files = [(os.path.basename(a.path), a.content) for a in task.prompt.attachments]
         id = _digest([task.prompt.text, files, self._output, options])
         self._so_far = _digest([self._so_far, number, id])
-        ports = {name: self._with_ports[name] for name in inherited & self._with_ports.keys()}
-        is_named = any(task.options.get(name) is not None for name in ("agent", "url"))
-        servers = _digest([ports, [] if is_named else self._chosen])
         # What cannot be told apart by its content is known only by its place in the run.
-        return Fingerprint(self._so_far if forms.is_partial else id, servers)
+        return self._so_far if forms.is_partial else id
 
     def _digests(
         self, names: Iterable[str], given: Mapping[str, Any], settings: Options, forms: Forms

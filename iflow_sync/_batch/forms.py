@@ -29,17 +29,15 @@ from .._tools.definition import SETTINGS_ATTRIBUTE
 _WRITTEN = (bytes, Decimal, UUID, PurePath, datetime.date, datetime.time, datetime.timedelta)
 _URL = re.compile(r"(?i)(https?|wss?)://\S+")
 _PASSWORD = re.compile(r"(://[^/@:]*):[^/@]*@")
-_LOOPBACK_PORT = re.compile(r"(?<=[/@])(localhost|127(?:\.\d+){3}|\[::1\]):(\d{5})\b")
-_FIRST_HIGH_PORT = 32768
 
 
 class Forms:
     """Of a batch's options, without what differs from run to run; of a job's own, exactly."""
 
-    def __init__(self, *, is_exact: bool, keeps_ports: bool = True) -> None:
+    def __init__(self, *, is_exact: bool) -> None:
         self.is_partial = False
         """Something had no lasting form, so that equal forms do not prove equal values."""
-        self._is_exact, self._keeps_ports = is_exact, keeps_ports
+        self._is_exact = is_exact
         self._drops_keys = False
         self._open: set[int] = set()
 
@@ -52,8 +50,7 @@ class Forms:
         if isinstance(value, Enum):
             return self.of(value.value)
         if isinstance(value, str):
-            is_exact = self._is_exact or not _URL.fullmatch(value)
-            return value if is_exact else _steady_url(value, self._keeps_ports)
+            return value if self._is_exact or not _URL.fullmatch(value) else _keyless(value)
         if value is None or isinstance(value, (int, float)):
             return value
         if isinstance(value, _WRITTEN):
@@ -145,10 +142,8 @@ def _clues(value: Any, depth: int) -> Any:
     return {str(name): _clues(part, depth - 1) for name, part in named}
 
 
-def _steady_url(url: str, keeps_port: bool) -> str:
+def _keyless(url: str) -> str:
     place, _, query = _PASSWORD.sub(r"\1@", url).partition("?")
-    if not keeps_port:
-        place = _LOOPBACK_PORT.sub(lambda m: m[1] if int(m[2]) >= _FIRST_HIGH_PORT else m[0], place)
     kept = [pair for pair in query.split("&") if not _is_key(*pair.partition("=")[::2])]
     return f"{place}?{'&'.join(kept)}"
 

@@ -21,8 +21,6 @@ from .._keywords import Keywords
 class Outcome:
     reply: Reply
     has_connected: bool
-    answer: str = ""
-    """The text that `reply.value` was read from."""
     was_sent: bool = False
 
 
@@ -58,7 +56,7 @@ class Task:
                 return Outcome(failed(error), has_connected)
             turn = run._cursor.turn
             try:
-                return Outcome(run.wait(), True, turn.last_passage, was_sent=True)
+                return Outcome(run.wait(), True, was_sent=True)
             except IFlowError as error:
                 if error.reply is None or error.reply is not turn.reply:
                     raise
