@@ -358,3 +358,19 @@ def test_an_unsupported_type_sends_nothing(output):
     with ScriptedAgent() as agent, pytest.raises(TypeError, match="output="):
         query("Go", output=output, url=agent.url)
     assert agent.received == []
+
+
+def test_a_draft_before_the_last_tool_call_is_no_answer(stage):
+    client = stage.script(['{"line": 1}', ToolCall("look", {})], '{"line": 2}').client()
+    assert client.chat("Go", output=Bug).value == Bug(2)
+
+
+def test_a_resumed_history_shows_neither_instructions_nor_repairs(stage):
+    call = ToolCall("mcp__py0123abcd__stock", {"a": 1})
+    with stage.script([call, "Unsure."], '{"line": 2}', "Bye.").client() as first:
+        first.chat("找 bug", output=Bug)
+        first.chat("Thanks")
+    history = stage.client(session_id=first.session_id).history()
+    assert [entry.text for entry in history] == [entry.text for entry in first.history()]
+    assert history[0] == first.history()[0]
+    assert history[1].content[0]["name"] == "stock"

@@ -14,6 +14,7 @@ from .._data.callbacks import Job
 from .._data.options import Options
 from .._data.prompt import Prompt
 from .._data.values import HistoryEntry, SessionInfo
+from .._turns.follow_ups import as_users_saw_it
 from .._turns.gate import Gate
 from .._turns.record import Record
 from .._turns.turn import Turn
@@ -77,7 +78,7 @@ class Backend(ABC):
         """Called before `close` when nobody will come back to the conversation."""
 
     def history(self) -> list[HistoryEntry]:
-        return [entry for record in list(self.records) for entry in record.history()]
+        return as_users_saw_it(entry for record in list(self.records) for entry in record.history())
 
     def set_mode(self, mode: str, deadline: Deadline) -> None:
         self.unsupported("set_mode()")

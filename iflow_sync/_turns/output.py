@@ -10,18 +10,10 @@ from .._data.prompt import Prompt
 from .._schemas.json_in_text import Candidate, candidates
 from .._schemas.json_schema import types_of
 from .._schemas.schema import shape_of
+from .follow_ups import OUTPUT_INSTRUCTIONS, OUTPUT_REPAIR
 from .turn import Turn
 
 MOST_REPAIRS = 2
-_INSTRUCTIONS = (
-    "\n\nWhen you have finished, make your last message one JSON value and nothing else. "
-    "It must match this JSON Schema:\n{}"
-)
-_REPAIR = (
-    "Your answer could not be used: {}\n"
-    "Do not repeat your work. Reply with the whole corrected JSON value and nothing else. "
-    "It must match this JSON Schema:\n{}"
-)
 
 
 class Output:
@@ -33,23 +25,22 @@ class Output:
         except TypeError as error:
             raise TypeError(f"output= cannot be used: {error}") from None
         self._schema = dumps(self._shape.schema).decode()
-        self.instructions = _INSTRUCTIONS.format(self._schema)
+        self.instructions = OUTPUT_INSTRUCTIONS.format(self._schema)
         self._repairs = 0
 
     def __call__(self, turn: Turn) -> None:
-        raw = turn.last_passage
         try:
-            value = self.read(raw)
+            value = self.read(turn.final)  # what came before a tool call is a draft
         except ValueError as problem:
             if self._repairs < MOST_REPAIRS:
                 self._repairs += 1
-                turn.send(Prompt(_REPAIR.format(problem, self._schema)))
+                turn.send(Prompt(OUTPUT_REPAIR.format(problem, self._schema)))
             else:
                 message = (
                     f"The answer does not fit output=, even after {MOST_REPAIRS} repairs: "
                     f"{problem}. Its text is in .partial. Try a simpler type, or another model."
                 )
-                turn.fail(OutputError(message, partial=raw))
+                turn.fail(OutputError(message, partial=turn.last_passage))
         else:
             turn.accept(value)
 

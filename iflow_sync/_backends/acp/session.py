@@ -19,6 +19,7 @@ from ..._data.messages import PermissionRequest
 from ..._data.options import Options, permission_mode
 from ..._data.prompt import Prompt
 from ..._data.values import SessionInfo
+from ..._turns.follow_ups import NUDGE
 from ..._turns.turn import Turn
 from .. import Backend
 from . import stored
@@ -27,7 +28,7 @@ from .content import check_attachments, prompt_blocks
 from .link import Link, reading
 from .modes import AgentMode
 from .rpc import METHOD_NOT_FOUND, Response
-from .updates import MALFORMED, NUDGE, Translator
+from .updates import MALFORMED, Translator
 
 if TYPE_CHECKING:
     from .tool_server import ToolServer
@@ -219,7 +220,7 @@ class Session(Backend):
             turn.finish(outcome)
         elif self._nudges < _MOST_NUDGES:
             self._nudges += 1
-            turn.send(Prompt(f"Permission to use {self._denied_tool}{NUDGE}"))
+            turn.send(Prompt(NUDGE.format(self._denied_tool)))
         else:
             turn.finish(StopReason.DENIED, outcome)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -25,13 +26,8 @@ from .content import tool_content
 MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError, RecursionError)
 """What reading a frame of the wrong shape raises."""
 
-NUDGE = (
-    " was denied. Do not try it again. Go on without it, and answer my last request as well as "
-    "you can."
-)
-"""How the client's own prompt ends, when an agent has stopped at a denial."""
-
 _REPORT_PATIENCE = 0.25
+_EARLIER_OWN_TOOL = r"(?:mcp__?)?py[0-9a-f]{8}__?(.+)"  # each `ToolServer` has a new name
 _FINISHED = (ToolCallStatus.COMPLETED, ToolCallStatus.FAILED, ToolCallStatus.CANCELLED)
 _HOUSEKEEPING = ("available_commands_update", "session_info_update", "config_option_update")
 
@@ -151,6 +147,8 @@ class Translator:
             with self._changed:
                 call.own_name = self.own_tools.get(call.name)
                 self._changed.notify_all()
+        if self.is_replaying and (own := re.match(_EARLIER_OWN_TOOL, call.name)):
+            call.own_name = own[1]
         return call
 
     def announce(self, call: CallState, size: int = 0) -> None:
@@ -226,9 +224,6 @@ class Translator:
                 self._said = []
             return False
         text = update["content"].get("text") or ""
-        if text.endswith(NUDGE):
-            self._record.part()
-            return True
         if not self._said:
             self.flush()
             self.begin(Record(None))
