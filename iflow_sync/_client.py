@@ -64,6 +64,8 @@ class Client:
     def close(self) -> None:
         """Cancel the turn, if any, and let go of the agent. A call that is blocked raises."""
         self._conversation.close()
+        if self._latest:
+            self._latest.report_unread_usage()
 
     def __enter__(self) -> Self:
         try:
@@ -106,7 +108,7 @@ class Client:
         timeout: float | None = None,
     ) -> Run:
         """Start a turn, to be read through the `Run` or through `messages()`."""
-        return self._start(compose(prompt, files, self._options), output, timeout)
+        return self._start(compose(prompt, files, self._options), output, self._deadline(timeout))
 
     def stream(
         self, prompt: str, *, files: Files | None = None, timeout: float | None = None
@@ -134,7 +136,9 @@ class Client:
     def command(self, name: str, arguments: str = "", *, timeout: float | None = None) -> Reply:
         """Run one of the agent's own slash commands, such as `compress`."""
         text = f"/{name.removeprefix('/')} {arguments}".rstrip()
-        return whole(self._start(Prompt(text, is_command=True), None, timeout).wait())
+        return whole(
+            self._start(Prompt(text, is_command=True), None, self._deadline(timeout)).wait()
+        )
 
     def abort(self) -> None:
         """Stop the current turn. Its caller gets the reply so far, with the status `cancelled`."""
@@ -229,8 +233,8 @@ class Client:
         seconds = self._options.timeout if timeout is None else _options.timeout(timeout)
         return NEVER if seconds is None else Deadline(seconds, "timeout")
 
-    def _start(self, prompt: Prompt, output: Any, timeout: float | None) -> Run:
-        conversation, deadline = self._conversation, self._deadline(timeout)
+    def _start(self, prompt: Prompt, output: Any, limit: Deadline | None) -> Run:
+        conversation, deadline = self._conversation, limit or self._deadline(None)
         instructions, review = "", None
         if output is not None:
             from ._turns.output import Output
@@ -264,7 +268,7 @@ class Client:
         if self._conversation.backend.gate.mode == PermissionMode.MANUAL:
             raise UnsupportedOptionError(
                 f"{call} cannot show you the requests of permission_mode='manual'. "
-                "Use send() and messages(), or on_permission_request=."
+                "Use send() and messages(), or the default mode with on_permission_request=."
             )
 
 
@@ -315,10 +319,13 @@ def close_idle_agents() -> None:
     warm_agents.close_idle()
 
 
-def one_turn(client: Client, prompt: str, files: Files | None, output: Any) -> Reply:
+def one_turn(
+    client: Client, prompt: str, files: Files | None, output: Any, limit: Deadline | None = None
+) -> Reply:
     try:
         client._need_own_conversation()
-        return client.chat(prompt, files=files, output=output)
+        client._refuse_manual("chat()")
+        return whole(client._start(compose(prompt, files, client._options), output, limit).wait())
     finally:
         dispose(client)
 

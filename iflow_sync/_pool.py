@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any, cast
 from attrs import evolve
 
 from ._backends import backend_for
+from ._base.deadline import NEVER, Deadline
 from ._base.errors import AgentConnectionError
 from ._batch.caller import wait_serving
 from ._batch.failures import Backoff
 from ._batch.job import Job, lasting, merged, pinned
 from ._client import Client, one_turn, split
 from ._conversation import Conversation
+from ._data.callbacks import Callbacks
+from ._data.options import Options
 from ._data.prompt import Files
 from ._data.reply import Reply
 from ._keywords import Keywords, lists_options
@@ -44,7 +47,8 @@ class Pool:
     ) -> None:
         if type(size) is not int or size < 1:
             raise ValueError(f"size= is a whole number from 1 up, not {size!r}.")
-        if wait_timeout is not None and not wait_timeout >= 0:
+        is_seconds = isinstance(wait_timeout, (int, float)) and wait_timeout >= 0
+        if wait_timeout is not None and not is_seconds:
             raise ValueError(f"wait_timeout= is 0 or more seconds, or None, not {wait_timeout!r}.")
         self.size = size
         self.wait_timeout = wait_timeout
@@ -59,7 +63,9 @@ class Pool:
     @lists_options
     def client(self, **options: Unpack[Keywords]) -> Client:
         """Wait for a slot, and return a new conversation that holds it until it is closed."""
-        settings, callbacks = split(merged(self._options, options))
+        return self._client(*split(merged(self._options, options)), NEVER)
+
+    def _client(self, settings: Options, callbacks: Callbacks, limit: Deadline) -> Client:
         settings.pool, wait_timeout = self._tag, self.wait_timeout
         made: list[weakref.ref[Client]] = []
 
@@ -72,7 +78,7 @@ class Pool:
                     return client._latest.thread
                 return opener
 
-            conversation.on_close = self._slots.take(wait_timeout, wait_serving, last_user)
+            conversation.on_close = self._slots.take(wait_timeout, wait_serving, last_user, limit)
             self._conversations.add(conversation)
 
         client = Client._over(backend_for(settings), callbacks, admit)
@@ -89,7 +95,9 @@ class Pool:
         **options: Unpack[Keywords],
     ) -> Reply:
         """Run one turn in a new conversation."""
-        return one_turn(self.client(**options), prompt, files, output)
+        settings, callbacks = split(merged(self._options, options))
+        limit = NEVER if settings.timeout is None else Deadline(settings.timeout, "timeout")
+        return one_turn(self._client(settings, callbacks, limit), prompt, files, output, limit)
 
     @lists_options
     def map(
@@ -135,6 +143,7 @@ class Pool:
         def attach(conversation: Conversation) -> None:
             conversation.connected(in_session=False)
 
+        self._slots.check_open()
         settings = evolve(split(self._options)[0], pool=self._tag)
         conversations = [Conversation(backend_for(settings)) for _ in range(self.size)]
         with ThreadPoolExecutor(self.size, "iflow_sync-warm") as threads, ExitStack() as closing:

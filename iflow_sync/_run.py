@@ -23,6 +23,7 @@ from ._data.messages import (
     UsageMessage,
 )
 from ._data.reply import Reply
+from ._data.values import Usage
 from ._turns.turn import Turn
 
 _BRIEF = 0.05
@@ -38,7 +39,7 @@ class Cursor:
         self.turn = turn
         self.thread = threading.current_thread()
         """The thread that last read the turn, or else started it."""
-        self.is_begun = self.is_done = False
+        self.is_begun = self.is_done = self._is_usage_reported = False
         self._conversation = conversation
         self._callbacks = callbacks
         self._backlog: deque[Message] = deque()  # delivered to callbacks, but not yet yielded
@@ -61,7 +62,10 @@ class Cursor:
                 yield backlog.popleft()
         self.is_done = True
         if (reply := self.turn.reply) is not None and (error := _fault(reply)):
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # its traceback holds this frame, and the cycle would keep the client
 
     def batches(self, interval: float) -> Generator[list[Message], None, None]:
         batch: list[Message] = []
@@ -189,11 +193,23 @@ class Cursor:
         elif isinstance(message, ToolResultMessage):
             self._run(callbacks.on_tool_result, message)
         elif isinstance(message, UsageMessage):
-            self._run(callbacks.on_usage, message.usage)
+            self._report(message.usage)
         elif isinstance(message, ErrorMessage):
             self._run(callbacks.on_error, message.error)
         if self.turn.hooks:
             self._run(self.turn.hooks.on_message, message)
+
+    def report_unread_usage(self) -> None:
+        """For a turn that is left unread for good: its tokens were spent all the same."""
+        conversation = self._conversation
+        is_left = not (self.is_done or conversation.in_callback or conversation.is_inherited)
+        if is_left and self.is_mine and (usage := self.turn.total_usage()):
+            self._report(usage)
+
+    def _report(self, usage: Usage) -> None:
+        if not self._is_usage_reported:
+            self._is_usage_reported = True
+            self._run(self._callbacks.on_usage, usage)
 
     def _run(self, user_code: Callable[[Any], object] | None, argument: object) -> None:
         if user_code is not None:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 from ._base import fork as _fork
-from ._base.deadline import Deadline
+from ._base.deadline import NEVER, Deadline
 from ._base.errors import AgentConnectionError, AgentTimeoutError
 from ._base.threads import Latch
 
@@ -39,9 +39,11 @@ class Slots:
         timeout: float | None,
         wait: Callable[[Latch, float], bool],
         keeper: Keeper,
+        sooner: Deadline = NEVER,
     ) -> Callable[[], None]:
         """Wait for a slot with repeated calls of `wait`, and return what gives it back."""
-        place = Latch()
+        place, own = Latch(), Deadline(timeout, "wait_timeout")
+        deadline = sooner if sooner.moment < own.moment else own
 
         def leave() -> None:
             with self._lock:
@@ -52,11 +54,12 @@ class Slots:
             with self._lock:
                 self._line[place] = keeper
                 self._admit()
-            Deadline(timeout, "wait_timeout").wait(lambda seconds: wait(place, seconds), "pool")
-            if self._is_closed:
-                raise AgentConnectionError("The pool is closed.")
+            deadline.wait(lambda seconds: wait(place, seconds), "pool")
+            self.check_open()
         except AgentTimeoutError:
             leave()
+            if deadline is sooner:
+                raise
             raise AgentTimeoutError(
                 f"All {self.size} of the pool's conversations stayed in use for {timeout:g} s. "
                 "Close clients sooner, or raise size= or wait_timeout=.",
@@ -66,6 +69,10 @@ class Slots:
             leave()
             raise
         return leave
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise AgentConnectionError("The pool is closed.")
 
     def is_deadlocked(self) -> bool:
         """Whether every slot is kept by a thread that itself waits for one."""

@@ -1,10 +1,12 @@
 """A pool bounds conversations, serves waiters in order and loses no slot."""
 
+import gc
 import os
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -111,3 +113,28 @@ print("parent", held.chat("b").ok)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "child True\nparent True\n", result.stderr
+
+
+def test_a_dropped_client_frees_its_slot_at_once_after_a_failure(stage):
+    pool = Pool(1, wait_timeout=0, **stage.script(Echo(), when={"fail": Fail("No")}).options)
+    gc.disable()
+    try:
+        with suppress(AgentError):
+            pool.client().chat("fail")
+        assert pool.chat("next") == "next"
+    finally:
+        gc.enable()
+
+
+def test_a_turns_timeout_covers_the_wait_for_a_slot():
+    pool = Pool(1, wait_timeout=None, agent="demo")
+    with closing(pool.client()), pytest.raises(AgentTimeoutError, match="raise timeout=") as caught:
+        pool.chat("Go", timeout=0.05)
+    assert caught.value.phase == "pool"
+
+
+def test_a_closed_pool_warms_nothing():
+    pool = Pool(1, agent="demo")
+    pool.close()
+    with pytest.raises(AgentConnectionError, match="closed"):
+        pool.warm()

@@ -237,3 +237,16 @@ def test_a_run_that_a_living_thread_never_reads_finishes_for_the_next_caller(sta
     first = client.send("one")
     assert in_background(client.chat, "two").result(30) == "Second"
     assert first.wait() == "Written"
+
+
+def test_the_usage_of_a_turn_that_was_left_is_reported_once_on_closing(stage):
+    spent = []
+    with stage.script([Tokens(3, 4, cost=0.5), "Partial", Hang()]).client(
+        on_usage=spent.append
+    ) as client:
+        run = client.send("Go")
+        next(iter(run))
+    assert [usage.estimated_cost for usage in spent] == [0.5]
+    with pytest.raises(AgentConnectionError):
+        run.wait()
+    assert len(spent) == 1
