@@ -3,6 +3,9 @@
 import asyncio
 import base64
 import inspect
+import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +47,16 @@ STRANGER = {"initialize": {"agentInfo": {"name": "stranger", "version": "1"}}}
         ({"prices": {"input": 1, "output": 1, "cache_read": "cheap"}}, ValueError, "prices="),
         ({"prices": {"input": -1, "output": 1}}, ValueError, "prices="),
         ({"prices": {"input": 1}}, TypeError, "output"),
+        ({"mcp_servers": {"a": {"command": ["python", "db.py"]}}}, TypeError, "in args"),
+        ({"hooks": {"Stop": {"command": "true", "timeout": "5"}}}, ValueError, "timeout"),
+        ({"hooks": {"Stop": {"command": []}}}, ValueError, "empty"),
+        ({"env": ["A=b"]}, TypeError, "env=: expected a dict"),
+        ({"headers": [("A", "b")]}, TypeError, "headers=: expected a dict"),
+        (
+            {"permission_mode": "manual", "on_permission_request": bool},
+            UnsupportedOptionError,
+            "one out",
+        ),
     ],
 )
 def test_a_bad_option_is_a_clear_error(options, error, wording):
@@ -164,3 +177,15 @@ def test_a_bad_attachment_stops_everything(stage, tmp_path, content, error, word
 def test_a_prompt_must_be_some_text(prompt, error):
     with pytest.raises(error, match="prompt"):
         Client(agent="demo").chat(prompt)
+
+
+def test_paths_may_be_path_objects_or_bytes(stage):
+    servers = {"db": {"command": Path(sys.executable)}}
+    stage.script().client(mcp_servers=servers, cwd=os.fsencode(stage.cwd)).chat("Go")
+    opened = stage.agent.wait_for("session/new")["params"]
+    assert (opened["cwd"], opened["mcpServers"][0]["command"]) == (str(stage.cwd), sys.executable)
+
+
+def test_an_open_file_is_not_taken_for_a_list_of_paths():
+    with open(__file__, encoding="utf-8") as file, pytest.raises(TypeError, match="open file"):
+        query("Go", files=file, agent="demo")

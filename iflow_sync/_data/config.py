@@ -20,13 +20,16 @@ _NAME = re.compile(r"[\w][\w.-]*")
 def words(value: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
     """A list of strings; a single one is not taken for its letters."""
     items = [value] if isinstance(value, (str, os.PathLike)) else value
-    return tuple(os.fspath(item) for item in items)
+    return tuple(os.fsdecode(item) for item in items)
 
 
 def pairs(value: Mapping[str, str] | Iterable[Mapping[str, str]] | None) -> dict[str, str]:
     """Variables or headers, from a mapping or a list of `{"name": ..., "value": ...}`."""
     if not isinstance(value, Mapping):
-        value = {pair["name"]: pair["value"] for pair in value or ()}
+        try:
+            value = {pair["name"]: pair["value"] for pair in value or ()}
+        except (TypeError, KeyError):
+            raise TypeError("expected a dict of names and their values.") from None
     for name, text in value.items():
         if not isinstance(text, (str, os.PathLike)):
             raise TypeError(f"The value of {name!r} must be a str, not {type(text).__name__}.")
@@ -38,7 +41,20 @@ def snake_case(name: str) -> str:
 
 
 def _command(value: str | Iterable[str | os.PathLike[str]]) -> str | tuple[str, ...]:
+    if not value:
+        raise ValueError("a hook's command is empty.")
     return value if isinstance(value, str) else words(value)
+
+
+def _program(value: str | os.PathLike[str] | None) -> str | None:
+    if isinstance(value, (list, tuple)):
+        raise TypeError("an MCP server's command is one program. Put the rest in args.")
+    return None if value is None else os.fsdecode(value)
+
+
+def _seconds(_instance: object, _attribute: object, value: float) -> None:
+    if not isinstance(value, (int, float)) or not value > 0:
+        raise ValueError(f"a hook's timeout is a number of seconds above 0, not {value!r}.")
 
 
 def _plain_name(_instance: object, _attribute: object, name: str) -> None:
@@ -51,7 +67,7 @@ class MCPServerConfig:
     """An MCP server: a `command` to start, or a `url` (`type` is then `http` or `sse`)."""
 
     name: str = field(validator=_plain_name)
-    command: str | None = None
+    command: str | None = field(default=None, converter=_program)
     args: tuple[str, ...] = field(default=(), converter=words, repr=False)
     env: dict[str, str] = field(default=None, converter=pairs, repr=False)
     url: str | None = field(default=None, repr=False)
@@ -96,7 +112,7 @@ class HookConfig:
 
     command: str | tuple[str, ...] = field(converter=_command)
     matcher: str = field(default="*")
-    timeout: float = 60
+    timeout: float = field(default=60, validator=_seconds)
 
     @matcher.validator
     def _is_pattern(self, _attribute: object, matcher: str) -> None:

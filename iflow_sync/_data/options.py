@@ -132,6 +132,11 @@ def parse(keywords: Mapping[str, Any], callbacks: frozenset[str]) -> Options:
     options = Options(**values, given=given, callbacks=callbacks)
     if options.protocol == "acp":
         options.permission_mode = permission_mode(options.permission_mode)
+    if options.permission_mode == PermissionMode.MANUAL and "on_permission_request" in callbacks:
+        raise UnsupportedOptionError(
+            "permission_mode='manual' hands requests to messages(), so on_permission_request= "
+            "would never be called. Leave one out."
+        )
     if options.remote is None:
         _resolve_folders(options)
     elif not hasattr(options.remote, "working_folder"):
@@ -255,7 +260,7 @@ _CONVERTER_GROUPS: dict[str, Callable[[Any], Any]] = {
     "keep_warm": _number(float, int, zero=True),
     "allowed_tools disallowed_tools auto_approve add_dirs file_allowed_dirs": _structured("words"),
     "headers env": _structured("pairs"),
-    "cwd": os.fspath,
+    "cwd": os.fsdecode,
     "agent": _agent,
     "protocol": _protocol,
     "log_level": _log_level,

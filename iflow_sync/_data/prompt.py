@@ -61,6 +61,8 @@ def compose(text: str, files: Files | None, options: Options) -> Prompt:
         raise TypeError(f"A prompt is a str, not {type(text).__name__}.")
     if isinstance(files, (str, os.PathLike)):
         files = [files]
+    elif hasattr(files, "read"):  # whose lines would be taken for paths
+        raise TypeError("files= takes paths, not an open file.")
     attachments, room = [], options.max_message_size
     for path in files or ():
         attachments.append(_attach(os.path.abspath(os.path.expanduser(path)), room))

@@ -98,5 +98,7 @@ def _has_only_keywords(call: str) -> bool:
 
 
 def _asking_client(options: dict[str, Any]) -> Client:
-    asking: dict[str, Any] = {"on_permission_request": approve, "on_question": answer}
+    asking: dict[str, Any] = {"on_question": answer}
+    if options.get("permission_mode") != "manual":  # in which `watch` asks
+        asking["on_permission_request"] = approve
     return Client(**{**asking, **options})
