@@ -391,3 +391,16 @@ def test_with_no_agent_each_install_command_has_its_own_line():
     lines = result.stderr.splitlines()
     assert (result.returncode, result.stdout, "--agent demo" in lines[-1]) == (3, "", True)
     assert "  Qwen Code: Install it with `npm install -g @qwen-code/qwen-code`." in lines
+
+
+@posix
+@pytest.mark.parametrize(("closing", "shown"), [("2>&-", "Hello\n"), (">&-", "")])
+def test_a_closed_output_stops_nothing(script, closing, shown):
+    command = [*COMMAND, "chat", "--url", script("Hello").url, "Go"]
+    done = subprocess.run(
+        ["/bin/sh", "-c", f'"$@" {closing}', "sh", *command],
+        input="",
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, shown, "")

@@ -11,6 +11,7 @@ FAILED, USAGE, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 _CODES: dict[type[BaseException], int] = {
     ValueError: USAGE,
     FileNotFoundError: USAGE,
+    IsADirectoryError: USAGE,
     NotADirectoryError: USAGE,
     _errors.UnsupportedOptionError: USAGE,
     _errors.SessionNotFoundError: USAGE,

@@ -16,12 +16,19 @@ from urllib.parse import SplitResult, urlsplit
 
 import websocket
 
-from .._base.errors import AgentConnectionError, AgentTimeoutError, AuthError, IFlowError
+from .._base.errors import (
+    AgentConnectionError,
+    AgentTimeoutError,
+    AuthError,
+    IFlowError,
+    RateLimitError,
+)
 from .._base.threads import spawn
 from .addresses import is_loopback, public_url, request_target
 from .headers import basic_login, check_headers
 
 _LONGEST_HEAD = 64 * 1024
+_ADVICE = {3: "Redirects are not followed: give the final URL", 5: "Check that the agent runs"}
 _PORTS = {"ws": 80, "wss": 443, "http": 80}
 
 
@@ -57,9 +64,9 @@ def _explain(url: str, status: int) -> IFlowError:
     message = f"{url} refused the WebSocket connection with HTTP {status}."
     if status in (401, 403):
         return AuthError(f"{message} Check the token or the headers.", code=status)
-    advice = (
-        "Redirects are not followed: give the final URL" if status // 100 == 3 else "Check the URL"
-    )
+    if status == 429:
+        return RateLimitError(f"{message} Try again later.", code=status)
+    advice = _ADVICE.get(status // 100, "Check the URL")
     return AgentConnectionError(f"{message} {advice}.", code=status)
 
 

@@ -10,7 +10,12 @@ import threading
 import pytest
 from websockets.server import ServerProtocol
 
-from iflow_sync._base.errors import AgentConnectionError, AgentTimeoutError, AuthError
+from iflow_sync._base.errors import (
+    AgentConnectionError,
+    AgentTimeoutError,
+    AuthError,
+    RateLimitError,
+)
 from iflow_sync._transports import websocket
 from iflow_sync._transports.addresses import free_port
 
@@ -60,7 +65,14 @@ def test_line_breaks_in_headers_are_refused(server, dial, headers):
 
 @pytest.mark.parametrize(
     ("status", "kind"),
-    [(401, AuthError), (403, AuthError), (404, AgentConnectionError), (302, AgentConnectionError)],
+    [
+        (401, AuthError),
+        (403, AuthError),
+        (404, AgentConnectionError),
+        (429, RateLimitError),
+        (502, AgentConnectionError),
+        (302, AgentConnectionError),
+    ],
 )
 def test_a_refusal_has_its_status_and_no_secret(server, dial, status, kind):
     def refuse(connection, request):
