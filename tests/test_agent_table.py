@@ -1,11 +1,13 @@
-"""The documented table of option by agent is complete and true."""
+"""Each agent takes the options that its documented table says, and no value without effect."""
 
 import inspect
 import os
+import sys
 
 import pytest
 
-from iflow_sync import Client, UnsupportedOptionError
+from iflow_sync import Client, IFlowError, UnsupportedOptionError, query
+from iflow_sync.testing import ScriptedAgent
 
 from .agent_table import AGENTS, PAGE, rows
 from .real.support import claims
@@ -57,6 +59,105 @@ def test_a_refused_option_stops_before_the_agent_starts(agent, name, installed):
 def test_a_tool_name_that_the_agent_lacks_is_refused(agent, option, name, advice, installed):
     with pytest.raises(UnsupportedOptionError, match=advice):
         Client(agent=agent, **installed, **{option: [name]}).connect()
+
+
+def is_refused(agent, installed, **options):
+    """The empty program fails in another way, once the options have been accepted."""
+    with pytest.raises(IFlowError) as caught:
+        Client(**{"agent": agent, **installed, **options}).connect()
+    return isinstance(caught.value, UnsupportedOptionError)
+
+
+def stock():
+    """Count the stock."""
+
+
+SERVERS = {"mcp_servers": {"db": {"command": sys.executable}}}
+
+
+@pytest.mark.parametrize(
+    ("matcher", "options", "accepting"),
+    [
+        ("Bash", {}, "claude"),
+        ("^(Bash|bash)$", SERVERS, "claude opencode"),
+        (".*Bash", {}, "claude"),
+        ("shell", {}, "codex"),
+        ("Edit|write_file", {}, "iflow qwen claude gemini"),
+        ("exec", {}, ""),
+        ("Bash|execute", {}, " ".join(AGENTS)),
+        ("Bash|stock", {"tools": [stock]}, " ".join(AGENTS)),
+        ("Bash|.*drop", SERVERS, " ".join(AGENTS)),
+        ("Bash|mcp__stored__.*", {}, "qwen claude codex"),
+        ("mcp__db__(drop|wipe)", SERVERS, "qwen claude codex"),
+        ("mcp_db_drop|db_drop", SERVERS, "iflow opencode gemini"),
+        ("drop", SERVERS, "iflow"),
+    ],
+)
+def test_a_hook_is_refused_where_it_can_match_no_tool(matcher, options, accepting, installed):
+    options = {**options, "hooks": {"PreToolUse": {"matcher": matcher, "command": "exit 1"}}}
+    accepted = [agent for agent in AGENTS if not is_refused(agent, installed, **options)]
+    assert accepted == accepting.split()
+
+
+def test_a_refused_hook_says_what_would_match(installed):
+    hooks = {"PostToolUse": {"matcher": "Bash", "command": "true"}}
+    with pytest.raises(UnsupportedOptionError, match=r"PostToolUse hook for 'Bash'.*'execute'"):
+        Client(agent="qwen", **installed, hooks=hooks).connect()
+    hooks = {"PreToolUse": {"matcher": "mcp__db__drop", "command": "true"}}
+    with pytest.raises(UnsupportedOptionError, match="like db_TOOL"):
+        Client(agent="opencode", **installed, **SERVERS, hooks=hooks).connect()
+    assert not is_refused("qwen", installed, hooks={"Stop": {"matcher": "Bash", "command": "true"}})
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_auto_approve_takes_whatever_could_be_some_agents_tool(agent, installed):
+    portable = ["edit", "task", "Bash", "shell", "mcp__stored__drop", "stock"]
+    assert not is_refused(agent, installed, auto_approve=portable, tools=[stock])
+    assert not is_refused(agent, installed, auto_approve=["drop", "db_drop"], **SERVERS)
+    assert is_refused(agent, installed, auto_approve=["edit", "exectue"])
+
+
+def test_the_tools_of_iflows_stored_servers_may_have_any_name(installed, tmp_path):
+    (tmp_path / ".iflow").mkdir()
+    (tmp_path / ".iflow/settings.json").write_text('{"mcpServers": {"db": {"command": "db"}}}')
+    installed["env"]["USERPROFILE"] = str(tmp_path)
+    hooks = {"PreToolUse": {"matcher": "drop", "command": "true"}}
+    assert not is_refused("iflow", installed, auto_approve=["add"], hooks=hooks)
+
+
+@pytest.mark.parametrize("option", ["auto_approve", "allowed_tools", "disallowed_tools"])
+def test_names_joined_by_commas_are_refused(option, installed):
+    with pytest.raises(ValueError, match=rf"{option}=.*\['edit', 'execute'\]"):
+        Client(agent="qwen", **installed, **SERVERS, **{option: "edit, execute"}).connect()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_mcp_command_is_looked_up_as_the_agent_would(agent, installed, tmp_path):
+    def refuses(command, **env):
+        servers = {"db": {"command": command, "env": env}}
+        return is_refused(agent, installed, cwd=tmp_path / "work", mcp_servers=servers)
+
+    (folder := tmp_path / "work/bin").mkdir(parents=True)
+    (folder / ("db.cmd" if os.name == "nt" else "db")).touch(0o755)
+    assert not any(map(refuses, ["qwen", "bin/db", str(folder / "db")]))
+    assert not any(refuses("db", PATH=path) for path in (str(folder), "bin", "$MORE"))
+    assert all(map(refuses, ["db", "./db", "./bin", "qwen --serve", ""]))
+    assert refuses("${HOME}/qwen") == (agent != "claude")
+
+
+def test_a_missing_mcp_command_is_named_by_its_server_alone(installed):
+    with pytest.raises(UnsupportedOptionError, match=r"server 'db'.*args") as caught:
+        Client(agent="qwen", **installed, mcp_servers={"db": {"command": "db --key=K3Y"}}).connect()
+    assert "K3Y" not in str(caught.value)
+
+
+def test_a_command_line_may_run_its_servers_elsewhere(caplog):
+    servers = {"db": {"command": "no-such-program"}}
+    with ScriptedAgent("Ok") as agent:
+        assert query("Go", url=agent.url, mcp_servers=servers) == "Ok"
+        assert "'db'" not in caplog.text
+        assert query("Go", agent=agent.command, mcp_servers=servers) == "Ok"
+    assert "unable to start the MCP server 'db'" in caplog.text
 
 
 def test_the_page_names_every_option():

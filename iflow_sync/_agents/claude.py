@@ -80,6 +80,7 @@ class Claude(Profile):
     wire_names = ("@agentclientprotocol/claude-agent-acp", "@zed-industries/claude-agent-acp")
     launch_sets_model = True  # choosing one later costs a model request
     embeds_files = False  # an embedded file would go after the block that `seal` adds
+    expands_mcp_commands = True
     tool_kinds = _KINDS
     protected = (".claude", ".claude.json", ".mcp.json")
     notice = re.compile(
@@ -237,7 +238,7 @@ class Claude(Profile):
         parent = meta and (meta.get("claudeCode") or {}).get("parentToolUseId")
         return self._sub_agents.get(parent) or AgentInfo(parent, task_id=parent) if parent else None
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         meta = (frame.get("_meta") or {}).get("claudeCode") or {}
         call.name = call.name or meta.get("toolName", "")
         call.kind = _KINDS.get(call.name, call.kind)

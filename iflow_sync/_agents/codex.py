@@ -18,6 +18,7 @@ from .profile import CallState, Launch, Profile, Site, Support, enforced, works
 from .remote_script import files_question
 from .settings_files import home_folder
 
+_KINDS = {"apply_patch": ToolKind.EDIT, "shell": ToolKind.EXECUTE}
 _OURS = "iflow_sync"
 _KEY = "IFLOW_SYNC_MODEL_KEY"
 _OPENAI = "https://api.openai.com/v1"
@@ -48,6 +49,7 @@ class Codex(Profile):
     install = "Install it with `npm install -g @zed-industries/codex-acp`."
     wire_names = ("codex-acp",)
     launch_sets_model = True
+    tool_kinds = _KINDS
     protected = (".codex", ".agents")
     notice = re.compile(
         r"Model metadata for `|Context compacted\n|Heads up: Long threads and multiple compactions"
@@ -141,7 +143,7 @@ class Codex(Profile):
         # Choosing a preset would undo the launch's policy; the other two also rewrite config.toml.
         return None if self.launched else "read-only"
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         # Its `rawInput` is an internal event, from which the tool and its arguments are recovered.
         event = frame.get("rawInput")
         if not isinstance(event, dict):

@@ -168,6 +168,8 @@ class Profile:
     """Whether the cost in its `usage_update` can be believed."""
     needs_structured_results: ClassVar[bool] = False
     """Whether it fails an MCP result whose text is a bare number, unless an object goes with it."""
+    expands_mcp_commands: ClassVar[bool] = False
+    """Whether it fills in `${NAME}` in an MCP server's command."""
     may_trail: ClassVar[bool] = True
     """Whether text can follow the result of a turn that was not cancelled."""
     denies_by_cancelling: ClassVar[bool] = False
@@ -186,6 +188,8 @@ class Profile:
         self.launched = launched
         self.spoils_process = False
         """Set once this conversation has left something in the process that others could see."""
+        self.has_run_commands = False
+        """Whether this conversation may have used the shell, and so left programs running."""
 
     # Choosing and starting it.
 
@@ -320,7 +324,12 @@ class Profile:
         return None
 
     def describe(self, call: CallState, frame: Json) -> None:
-        """Correct a call after the standard fields of one of its frames have been merged."""
+        """Take in a call after the standard fields of one of its frames have been merged."""
+        self.correct(call, frame)
+        self.has_run_commands |= self.tool_kinds.get(call.name) == ToolKind.EXECUTE
+
+    def correct(self, call: CallState, frame: Json) -> None:
+        """Put right what the standard fields have left out of a call, or got wrong."""
 
     def paths(self, call: CallState) -> list[str]:
         """Every path that a call touches, or none if that is not known. The gate trusts this."""
@@ -330,6 +339,10 @@ class Profile:
     def tool_names(self, server: str, tool: str) -> Collection[str]:
         """The names under which calls of an MCP server's tool are reported."""
         return (f"mcp__{server}__{tool}",)
+
+    def may_name_mcp_tool(self, start: str) -> bool:
+        """Whether an MCP tool's name could begin so. Its own settings may have servers too."""
+        return re.match(r"mcp(__|_?\W|_?$)", start) is not None
 
     def allow_option(self, options: list[Json]) -> Json | None:
         return next((option for option in options if option.get("kind") == "allow_once"), None)

@@ -15,13 +15,28 @@ _NEVER_TEXT_IN_CMD = '"%\r\n'
 def find_program(name: str, env: Mapping[str, str]) -> str | None:
     """The absolute path of a program, looked up on the PATH of `env`."""
     if sys.platform == "win32":
-        path = next((value for key, value in env.items() if key.upper() == "PATH"), "")
-        found = find_on_windows(name, path.split(os.pathsep))
+        found = find_on_windows(name, _folders(env))
     else:
         import shutil  # which loads three compression libraries
 
-        found = shutil.which(name, path=env.get("PATH", os.defpath))
+        found = shutil.which(name, path=os.pathsep.join(_folders(env)))
     return found and os.path.abspath(found)
+
+
+def can_start(name: str, env: Mapping[str, str], cwd: str) -> bool:
+    """Whether another process, which runs in `cwd`, would find a program."""
+    folders = [""] if os.path.dirname(name) else _folders(env)
+    if sys.platform == "win32":
+        folders = ["", *(folder.strip('"') for folder in folders)]
+    return any(find_program(os.path.join(cwd, folder, name), env) for folder in folders)
+
+
+def _folders(env: Mapping[str, str]) -> list[str]:
+    if sys.platform == "win32":
+        path = {name.upper(): value for name, value in env.items()}.get("PATH", "")
+    else:
+        path = env.get("PATH", os.defpath)
+    return path.split(os.pathsep)
 
 
 def find_on_windows(name: str, folders: Sequence[str]) -> str | None:

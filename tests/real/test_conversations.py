@@ -38,7 +38,7 @@ def test_another_process_resumes_with_the_options_applied_again(rig):
     assert "APPENDED" in request.text
     assert rig.shell("").name not in request.tools
     assert replayed == ([] if rig.name == "iflow" else ["My name is Ada.", "Noted."])
-    with pytest.raises(SessionNotFoundError):
+    with pytest.raises(SessionNotFoundError, match="once it has had a prompt"):
         Client(**options, session_id="8d1f2c3e-0000-4000-8000-123456789abc").connect()
 
 

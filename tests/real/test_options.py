@@ -1,6 +1,7 @@
 """Each option has its effect on each real agent, as seen in the requests to the model."""
 
 import base64
+import os
 import sys
 
 import pytest
@@ -13,7 +14,9 @@ from iflow_sync import (
     UnsupportedOptionError,
     Usage,
     close_idle_agents,
+    query,
 )
+from iflow_sync._agents import profile_named
 
 from . import mcp_server
 from .model import Answer
@@ -65,6 +68,20 @@ def test_prompts_tool_lists_and_token_limit_reach_the_model(rig):
     assert not {rig.shell("").name, rig.fetch("").name} & set(request.tools)
 
 
+# By agent: the tools that it offers only on Windows, or with another model, provider or variable.
+CONDITIONAL = {
+    "qwen": {"web_search"},
+    "claude": {"PowerShell", "TodoWrite"},
+    "opencode": {"apply_patch", "websearch"},
+}
+
+
+def test_the_tools_that_the_lists_take_are_those_that_the_model_is_offered(rig):
+    names = set(profile_named(rig.name).tool_kinds)
+    query("Hello", **rig.options, auto_approve=names, on_question=print)
+    assert set(rig.model.requests[0].tools) == names - CONDITIONAL.get(rig.name, set())
+
+
 def test_allowed_tools_restricts_and_never_approves(rig):
     read, write = rig.read("a").name, rig.write("a", "").name
     rig.model.script(rig.write("a.txt", "x"), "Finished.")
@@ -79,7 +96,10 @@ def test_allowed_tools_restricts_and_never_approves(rig):
 
 def test_mcp_servers_work_over_stdio_and_http_and_are_asked_about(rig):
     asked = []
-    stdio = {"command": sys.executable, "args": [mcp_server.__file__]}
+    stdio = {
+        "command": os.path.relpath(sys.executable, rig.workspace),
+        "args": [mcp_server.__file__],
+    }
     with mcp_server.serve_http() as http:
         for server in (stdio, http):
             rig.model.script(rig.mcp("calc", "add", a=2, b=3), "Five.")

@@ -223,3 +223,12 @@ def test_a_model_that_cannot_be_reached_is_named_as_the_cause(rig):
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
         with pytest.raises(AgentError, match=r"cannot reach the model.*OPENAI_BASE_URL"):
             Client(**{**rig.options, "base_url": url}).chat("Hello")
+
+
+def test_listing_a_folder_goes_through_the_gate(rig):
+    (rig.workspace / "inside.txt").touch()
+    calls = [Call("list_directory", {"path": str(path)}) for path in (rig.workspace, rig.home)]
+    rig.model.script(*calls, "Listed.")
+    reply = query("List", **rig.options, allowed_tools=["list_directory"])
+    assert "inside.txt" in rig.model.requests[1].results[-1]
+    assert [request.input for request in reply.denied] == [calls[1].arguments]

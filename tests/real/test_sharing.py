@@ -1,9 +1,15 @@
 """Canaries: nothing of one conversation reaches another's model requests, on a warm agent."""
 
+import os
+import threading
+
+import psutil
+import pytest
+
 from iflow_sync import Client, query
 
 from .model import Hang
-from .support import processes_of, supported
+from .support import is_alive, processes_of, supported
 
 
 def assert_clean(rig, tag, *canaries):
@@ -48,3 +54,44 @@ def test_system_prompt_and_folder_stay_in_their_conversation(rig, tmp_path):
     query("Hello", **options)
     query("Hello", **{**rig.options, "cwd": folder})
     assert_clean(rig, "AFTER", "SYSTEM-CANARY", "folder-canary")
+
+
+def job_in(rig):
+    """The process whose id a command has written to the file `job`."""
+    return psutil.Process(int((rig.workspace / "job").read_text()))
+
+
+@pytest.mark.agents("iflow", "claude", "opencode")
+def test_closing_ends_what_a_command_left_running(rig):
+    rig.model.script(rig.shell("sleep 600 >/dev/null 2>&1 & echo $! >job"), "Started.")
+    with Client(**rig.options, permission_mode="yolo") as client:
+        client.chat("Start it")
+        assert is_alive(job := job_in(rig))
+    assert not is_alive(job)
+
+
+@pytest.mark.agents("iflow")
+def test_closing_ends_what_an_aborted_command_left_running(rig):
+    os.mkfifo(rig.workspace / "job")
+    rig.model.script(rig.shell("sleep 600 & echo $! >job; wait"))
+    with Client(**rig.options, permission_mode="yolo") as client:
+        (reader := threading.Thread(target=client.send("Start it").wait)).start()
+        job = job_in(rig)
+        client.abort()
+        reader.join()
+    assert not is_alive(job)
+
+
+@pytest.mark.agents("qwen")
+def test_a_finished_command_leaves_the_agent_warm_and_a_background_job_ends(rig):
+    rig.model.script(rig.shell("true"), "Done.")
+    assert query("Run it", **rig.options, permission_mode="yolo").tool_calls
+    assert processes_of(rig)
+    os.mkfifo(rig.workspace / "job")
+    call = rig.shell("echo $$ >job; sleep 600")
+    call.arguments["is_background"] = True
+    rig.model.script(call, "Started.")
+    with Client(**rig.options, permission_mode="yolo") as client:
+        client.chat("Start it")
+        job = job_in(rig)
+    assert not is_alive(job)

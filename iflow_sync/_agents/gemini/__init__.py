@@ -76,7 +76,7 @@ class Gemini(Profile):
             return update | {"content": {"type": "text", "text": text}} if text else None
         return update
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         """It sends no arguments, and a tool's name only as the start of the call's id."""
         mcp = ((frame.get("_meta") or {}).get("gemini-cli") or {}).get("mcp")
         if mcp:
@@ -100,6 +100,9 @@ class Gemini(Profile):
             "mcp_"
         )
         return (name if len(name) <= _LONGEST_TOOL_NAME else f"{name[:30]}...{name[-30:]}",)
+
+    def may_name_mcp_tool(self, start: str) -> bool:
+        return re.match(r"mcp(?!__)", start) is not None
 
     def count_update(self, update: Json, turn: Turn) -> None:
         if update["sessionUpdate"] == "usage_update":  # one follows each model call

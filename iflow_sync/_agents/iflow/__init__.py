@@ -205,6 +205,15 @@ class IFlow(Profile):
     def tool_names(self, server: str, tool: str) -> Collection[str]:
         return ()
 
+    def may_name_mcp_tool(self, start: str) -> bool:
+        # They have no prefix, so any word could be one.
+        options = self.options
+        are_settings_known = self.launched and options.remote is None
+        has_servers = (
+            options.mcp_servers or not are_settings_known or self._stored.get("mcpServers")
+        )
+        return bool(has_servers) and not start.startswith("mcp__")
+
     def was_found(self, loaded: Json) -> bool:
         return "modes" not in loaded  # for an unknown id, it starts a new session
 
@@ -244,8 +253,9 @@ class IFlow(Profile):
             agent_id, int(index), task, int(timestamp), self._sub_agent_names.get(task)
         )
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         tools.describe(call, frame)
+        self.has_run_commands |= call.name == "task"
         if call.name == "todo_write":
             self.spoils_process = True
         elif call.name == "task" and "subagent_type" in call.input:

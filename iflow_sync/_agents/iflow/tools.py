@@ -15,7 +15,7 @@ from ..._data.values import Diff
 from ..profile import CallState
 
 _BY_KIND = {
-    ToolKind.READ: "read_file image_read read_many_files",
+    ToolKind.READ: "read_file image_read",
     ToolKind.SEARCH: "list_directory glob search_file_content "
     "lsp_goto_definition lsp_find_references lsp_hover",
     ToolKind.EDIT: "write_file replace xml_escape save_memory",

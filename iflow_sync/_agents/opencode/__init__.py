@@ -120,6 +120,9 @@ class OpenCode(Profile):
     def tool_names(self, server: str, tool: str) -> Collection[str]:
         return (f"{plain(self._server_name(server))}_{plain(tool)}",)
 
+    def may_name_mcp_tool(self, start: str) -> bool:
+        return start.startswith(tuple(plain(server.name) for server in self.options.mcp_servers))
+
     def mcp_server(self, server: MCPServerConfig) -> Json:
         return {**super().mcp_server(server), "name": self._server_name(server.name)}
 
@@ -139,7 +142,7 @@ class OpenCode(Profile):
         self._held[call_id] = request  # the question can overtake the call's name and arguments
         return True
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         if "sessionUpdate" not in frame:  # a question describes the permission, and not the call
             if call.id in self._started:
                 call.kind, call.title, call.input = self._started[call.id]
@@ -148,6 +151,7 @@ class OpenCode(Profile):
         call.name = call.name or _tool_name(call)
         call.kind = KINDS.get(call.name, ToolKind.OTHER)
         self.reports_cost &= call.name != "task"  # its figure leaves the sub-agents out
+        self.has_run_commands |= call.name == "task"  # whose calls are not reported
         if call.status == ToolCallStatus.PENDING:
             call.input = {}  # at most a default for the folder
             return

@@ -149,7 +149,7 @@ class Qwen(Profile):
             return None
         return AgentInfo(parent, task_id=parent, name=meta.get("subagentType") or GENERAL_SUB_AGENT)
 
-    def describe(self, call: CallState, frame: Json) -> None:
+    def correct(self, call: CallState, frame: Json) -> None:
         meta = frame.get("_meta") or {}
         call.name = call.name or meta.get("toolName") or ""
         if call.name in KINDS:

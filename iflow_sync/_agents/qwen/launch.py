@@ -90,6 +90,7 @@ _SETTINGS: Json = {
         "approvalMode": "default",
         "codeModeOnly": False,
         "discoveryCommand": "",
+        "listDirectory": {"enabled": True},
         "todoWrite": {"enabled": True},
         "toolSearch": {"enabled": False},
     },

@@ -63,6 +63,13 @@ class Agent:
         ended = self.connection is not None and self.connection.cause is not None
         return not (self.is_closed or ended) and (self.process is None or self.process.alive)
 
+    def has_strays(self, *, is_idle: bool) -> bool:
+        from ..._transports.strays import has_strays
+
+        if self.process is None or self._options.remote is not None:
+            return True  # they cannot be seen from here
+        return has_strays(self.process, is_idle=is_idle)
+
     def start(self, deadline: Deadline, tap: Tap | None = None) -> None:
         """Start or dial it and send `initialize`, unless another caller has. See `hello`.
 

@@ -9,7 +9,7 @@ from typing import Any
 from ..._agents import profile_recognising
 from ..._agents.choice import choose
 from ..._agents.profile import Profile, offers
-from ..._agents.tool_lists import check_tool_lists
+from ..._agents.tool_checks import check_mcp_commands, check_tool_names
 from ..._base.deadline import SLICE, Deadline
 from ..._base.errors import AgentConnectionError, AgentError, IFlowError, ProtocolError
 from ..._base.json import Json
@@ -101,7 +101,9 @@ class Link:
         ours = _CHOOSING + _STARTING if is_started else _CHOOSING
         self._options.refuse_all_but({*self.profile.support(), *ours}, self.profile.name)
         self.profile.check()
-        check_tool_lists(self.profile)
+        check_tool_names(self.profile)
+        if is_started and self._options.remote is None:
+            check_mcp_commands(self.profile)
 
     def call(
         self,
@@ -144,6 +146,8 @@ class Link:
         # An agent that still owes an answer may be stuck.
         is_stuck = bool(self._waiting) or not hasattr(self, "connection")
         retire = retire or is_stuck or self.profile.spoils_process
+        if self.profile.has_run_commands and not retire:
+            retire = warm_agents.has_strays(self.agent)
         warm_agents.release(self._lease, self._options.keep_warm, retire=retire)
 
     def _check_held(self) -> None:

@@ -15,7 +15,10 @@ def load(link: Link, params: Json, deadline: Deadline) -> Json:
     profile, replays = link.profile, link.capabilities.get("loadSession")
     if not replays and not link.can("resume"):
         raise profile.refuse("session_id=.")
-    advice = f"{profile.name} has no conversation {params['sessionId']!r} for {params['cwd']}."
+    advice = (
+        f"{profile.name} has no conversation {params['sessionId']!r} for {params['cwd']}. "
+        "Check session_id= and cwd=. Most agents store one only once it has had a prompt."
+    )
     try:
         opened = link.call_for_object(
             "session/load" if replays else "session/resume", params, deadline
@@ -61,11 +64,16 @@ def delete(link: Link, session_id: str, deadline: Deadline) -> None:
     raise SessionNotFoundError(f"There is no conversation {session_id!r}.")
 
 
-def copy(link: Link, session_id: str | None, deadline: Deadline) -> str:
-    """Fork a conversation, and return the id under which the copy can be loaded."""
+def copy(link: Link, session_id: str | None, deadline: Deadline) -> str | None:
+    """Fork a conversation, and return the id under which the copy can be loaded.
+
+    `None` stands for one that has had no prompt: it is not stored, and any new one is its copy.
+    """
     profile = link.profile
     if (method := profile.fork_method(link.capabilities)) is None:
         raise profile.refuse("fork().")
+    if session_id is None:
+        return None
     params = {"sessionId": session_id, **profile.session_params([])}
     copy_id = profile.forked_id(link.call_for_object(method, params, deadline))
     if not isinstance(copy_id, str) or not copy_id:

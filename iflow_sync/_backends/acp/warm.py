@@ -90,6 +90,13 @@ class WarmAgents:
                 entry.is_retired = True
             return entry is None or len(entry.leases) <= 1
 
+    def has_strays(self, agent: Agent) -> bool:
+        """Whether a shell command may have left a program running, which only ending it stops."""
+        entry = self._entries.get(agent)
+        if entry is None or entry.key is None:
+            return False  # it is not kept anyway
+        return agent.has_strays(is_idle=len(entry.leases) <= 1)
+
     def release(self, lease: object, keep_warm: float, *, retire: bool) -> None:
         """Give a lease back. This can be repeated, as after a Ctrl-C."""
         if (entry := self._leased.get(lease)) is None:
