@@ -338,3 +338,28 @@ def test_the_shells_key_goes_to_loopback(serve, monkeypatch):
     server = serve()
     query("Hi", **server.options)
     assert {request.headers["X-API-Key"] for request in server.requests} == {"from-the-shell"}
+
+
+def test_a_reply_stops_where_the_next_callers_turn_begins(mock):
+    mock_events(mock)
+    mock.post(f"{MOCKED}/sessions/s/messages", json={"role": "assistant", "content": "Ours"})
+    texts = zip(["user", "assistant"] * 2, ["Hi", "Ours", "Other", "Theirs"], strict=True)
+    messages = [{"role": role, "content": text} for role, text in texts]
+    detail = {"messages": messages, "prompt_tokens": 9, "completion_tokens": 9}
+    mock.replace("GET", f"{MOCKED}/sessions/s", json=detail)
+    with Client(url=MOCKED, protocol="recursive") as client:
+        reply = client.chat("Hi")
+    assert (reply, reply.usage) == ("Ours", None)
+
+
+def test_a_history_that_a_running_turn_hid_comes_with_the_first_reply(serve):
+    go = threading.Event()
+    server = serve([lambda session: go.wait(60), "one"], "two")
+    with Client(**server.options) as first:
+        run = first.send("1")
+        eventually(lambda: server.prompts)
+        with Client(**server.options, session_id=first.session_id) as second:
+            go.set()
+            run.wait()
+            second.chat("2")
+            assert [entry.text for entry in second.history()] == ["1", "one", "2", "two"]

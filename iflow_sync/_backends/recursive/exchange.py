@@ -228,6 +228,7 @@ class Exchange:
         start = now.start_of(self._text)
         if start is not None:
             messages = now.after(start)
+            self._session.learn_past(now, start)
         else:
             messages = self._streamed
             if not messages and finish_reason == "no_more_tool_calls":
@@ -235,7 +236,9 @@ class Exchange:
         transcript.play(messages, turn, {call_id: status for call_id, _, status in self._ended})
         if now.messages and now.plan != before.plan:
             turn.emit(PlanMessage(now.plan))
-        is_shared = start is not None and start > len(before.messages)  # another caller
+        is_shared = start is not None and (  # with another caller, before or after
+            start > len(before.messages) or start + 1 + len(messages) < len(now.messages)
+        )
         usage = None if is_shared else transcript.usage_between(before.tokens, now.tokens)
         turn.count(usage, done.get("total_steps") or 0)
         if finish_reason is not None:

@@ -50,7 +50,7 @@ class Session(HttpBackend):
         """A prompt failed midway, and the server would run it again before the next one."""
         self._exchange: Exchange | None = None
         self._is_resumed = options.session_id is not None  # so its past is unknown
-        self._is_discarded = False
+        self._is_discarded = self._lacks_past = False
         fixed = [*self._limits(), *sorted(f"{name}=" for name in _PROMPTS & options.given)]
         if options.session_id is not None and fixed:
             raise UnsupportedOptionError(
@@ -97,10 +97,17 @@ class Session(HttpBackend):
                 self.session_id = self._new_id(deadline, "/sessions", self._settings())
                 return
             self.snapshot = Snapshot(self.call(deadline, "GET", self.path))
-            self.records += self.snapshot.records()
+            self._lacks_past = True
+            self.learn_past(self.snapshot)
         self.has_queued_prompt = self._is_resumed and self.snapshot.is_unanswered
         if (title := self.options.session_name) is not None:
             self.call(deadline, "PATCH", self.path, {"title": title})
+
+    def learn_past(self, snapshot: Snapshot, end: int | None = None) -> None:
+        """Take the turns from before a resume, which another caller's running turn hides."""
+        if self._lacks_past and snapshot.messages and len(self.records) <= 1:
+            self._lacks_past = False
+            self.records[:0] = snapshot.records(end)
 
     def _new_id(self, deadline: Deadline, path: str, body: Json | None = None) -> str:
         return str(self.call(deadline, "POST", path, body)["id"])

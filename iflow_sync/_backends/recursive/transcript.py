@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -60,11 +61,12 @@ class Snapshot:
         return None
 
     def after(self, start: int) -> list[Json]:
-        return self.messages[start + 1 :]
+        """The answer to that prompt. Another caller's turn may follow it."""
+        return list(itertools.takewhile(lambda m: m["role"] != "user", self.messages[start + 1 :]))
 
-    def records(self) -> list[Record]:
+    def records(self, end: int | None = None) -> list[Record]:
         exchanges: list[tuple[Prompt | None, list[Json]]] = [(None, [])]
-        for message in self.messages:
+        for message in self.messages[:end]:
             if message["role"] == "user":
                 exchanges.append((Prompt(message["content"]), []))
             else:
