@@ -170,6 +170,8 @@ class Conversation:
         turn = Turn(prompt, backend.options, backend.gate, backend, spent=spent, review=review)
         self._earlier_usage, self.turn = usage, turn
         try:
+            if prompt.attachments and not self._is_touched:
+                backend.options.has_media |= prompt.has_media
             self.connected(deadline)
             if backend.lost:
                 raise fresh(backend.lost)

@@ -201,6 +201,10 @@ class Profile:
         """What it can do, which may be more than it advertises."""
         return hello.get("agentCapabilities") or {}
 
+    def drops_media(self) -> bool:
+        """Whether it must be started again, with `has_media`, to pass images and sounds on."""
+        return False
+
     def is_configured(self) -> bool:
         """Whether an installed copy is worth choosing when the user names no agent."""
         return True

@@ -93,6 +93,8 @@ class Options:
     secrets: Secrets | None = None
     pool: str | None = None
     """Marks the conversations of one `Pool`, which share agents only with each other."""
+    has_media: bool = False
+    """A prompt has an image or a sound, which some agents must know when they start."""
     hands_over: bool = False
     """Requests that the gate leaves open come out of `messages()`, whatever the mode."""
 
@@ -146,6 +148,13 @@ def parse(keywords: Mapping[str, Any], callbacks: frozenset[str]) -> Options:
             f"{refused[0]}= is served on this machine, which an agent behind remote= cannot use. "
             "Leave it out, or give that agent mcp_servers= that it can reach."
         )
+    else:
+        for name in ("add_dirs", "file_allowed_dirs"):
+            if any(path.startswith("~") for path in getattr(options, name) or ()):
+                raise ValueError(
+                    f"Bad {name}=: '~' is not expanded with remote=. "
+                    "Give the absolute path there, or one that is relative to cwd=."
+                )
     options.secrets = Secrets(options.api_key, *_embedded_secrets(options))
     return options
 

@@ -55,6 +55,10 @@ class Prompt:
     is_command: bool = False
     """The text is one of the agent's own slash commands, and is meant to run."""
 
+    @property
+    def has_media(self) -> bool:
+        return any(file.kind != "text" for file in self.attachments)
+
 
 def compose(text: str, files: Files | None, options: Options) -> Prompt:
     if not isinstance(text, str):

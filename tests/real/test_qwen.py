@@ -1,5 +1,6 @@
 """What is particular to Qwen Code, on the real agent."""
 
+import base64
 import json
 import shutil
 import socket
@@ -25,6 +26,7 @@ from . import mcp_server
 from .model import Call, Error, Hang, Model
 from .rig import API_KEY
 from .support import files_in, processes_of
+from .test_options import PIXEL
 
 pytestmark = pytest.mark.agents("qwen")
 docker = test_remote.docker
@@ -232,3 +234,13 @@ def test_listing_a_folder_goes_through_the_gate(rig):
     reply = query("List", **rig.options, allowed_tools=["list_directory"])
     assert "inside.txt" in rig.model.requests[1].results[-1]
     assert [request.input for request in reply.denied] == [calls[1].arguments]
+
+
+def test_an_image_reaches_a_model_whose_name_it_does_not_know(rig):
+    (image := rig.workspace / "dot.png").write_bytes(base64.b64decode(PIXEL))
+    with Client(**{**rig.options, "model": "my-vision-deployment"}) as client:
+        client.chat("EARLIER")
+        client.chat("Look", files=image)
+        assert [entry.text for entry in client.history()[::2]] == ["EARLIER", "Look"]
+    sent = str(rig.model.requests[-1].body["messages"])
+    assert "EARLIER" in sent and "data:image/" in sent

@@ -27,7 +27,7 @@ from ..profile import (
     works,
 )
 from ..searches import searched_paths
-from .launch import GENERAL_SUB_AGENT, KINDS, launch, sub_agents, workspace_settings
+from .launch import GENERAL_SUB_AGENT, KINDS, launch, passes_media, sub_agents, workspace_settings
 
 _ALLOW_ONCE = "proceed_once"
 _SESSIONS_PER_PROCESS = 32
@@ -67,6 +67,9 @@ class Qwen(Profile):
             methods: Json = {"list": {}, "fork": {}, "resume": {}}
             return offered | {"loadSession": False, "sessionCapabilities": methods}
         return offered
+
+    def drops_media(self) -> bool:
+        return self.launched and not passes_media(self.options)
 
     def support(self) -> dict[str, Support]:
         options = self.options

@@ -136,6 +136,15 @@ def workspace_settings(options: Options) -> list[Path]:
     return [path for path in found if os.path.lexists(path)]
 
 
+def passes_media(options: Options) -> bool:
+    """Qwen drops images and sounds unless it knows the model's name, or is told to pass them.
+
+    It is told only when there are some, or reading a picture would fail a turn on a text-only
+    model. A remote conversation may not survive the restart, so there it is always told.
+    """
+    return options.has_media or options.remote is not None
+
+
 def launch(program: str, options: Options, site: Site) -> Launch:
     trusted = [site.scratch] if site.port is None else [site.scratch, options.cwd]
     files = {
@@ -151,6 +160,9 @@ def launch(program: str, options: Options, site: Site) -> Launch:
         "QWEN_CODE_TRUSTED_FOLDERS_PATH": site.path("trusted.json"),
     }
     settings = layered(_SETTINGS, _chosen_settings(options)) | {"disableAllHooks": True}
+    if passes_media(options):
+        modalities = {"image": True, "audio": True}
+        settings = layered(settings, {"model": {"generationConfig": {"modalities": modalities}}})
     given = options.environment
     if options.remote is None:
         system = given.get("QWEN_CODE_SYSTEM_SETTINGS_PATH") or _SYSTEM_SETTINGS.get(

@@ -158,11 +158,14 @@ class Session(Backend):
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
         if prompt.attachments:
             check_attachments(prompt, self.profile, self.link.capabilities)
+            if prompt.has_media and self.profile.drops_media():
+                self._move(deadline, "for an attachment", has_media=True)
         self._nudges = 0
         self.approved_paths.clear()
         self.withdrawable.clear()  # a request that was settled at once is still listed
-        if prompt.is_command:
-            self._keep_agent_to_itself(deadline)
+        # A command can change the settings of the whole process, so nobody else may be in it.
+        if prompt.is_command and not self.link.withdraw_from_sharing():
+            self._move(deadline, "for a command", keep_warm=0)
         previous = self._turn
         if previous and previous.prompt and previous.prompt.is_command:
             self._mode.changed_to(None)
@@ -174,18 +177,16 @@ class Session(Backend):
             self.link.connection.request("_iflow_sync/flush", None, flushed := Response())
             flushed.arrived.wait(window)
 
-    def _keep_agent_to_itself(self, deadline: Deadline) -> None:
-        """A command can change the settings of the whole process, so nobody else may be in it."""
-        if self.link.withdraw_from_sharing():
-            return
+    def _move(self, deadline: Deadline, why: str, **changes: Any) -> None:
+        """Take the conversation to an agent with other options."""
         session_id = self.session_id if self._turn else self.options.session_id
         records = self.records[:]  # more complete than what the agent will replay
         self._leave(retire=False)
         try:
-            self._reopen(evolve(self.options, session_id=session_id, keep_warm=0), deadline)
+            self._reopen(evolve(self.options, session_id=session_id, **changes), deadline)
         except BaseException:
             self.lost = AgentConnectionError(
-                "This conversation could not be moved to an agent of its own for a command. "
+                f"This conversation could not be moved to another agent process {why}. "
                 f"Go on with Client(session_id={session_id!r})."
             )
             raise
