@@ -161,7 +161,7 @@ class Client:
 
     @property
     def session_id(self) -> str | None:
-        """What to pass as `session_id=` to go on later; `None` until connected."""
+        """What to pass as `session_id=` to go on after a prompt; `None` until connected."""
         return self._conversation.backend.session_id
 
     @property

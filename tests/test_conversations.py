@@ -41,6 +41,13 @@ def test_list_fork_and_delete(stage):
         manager.delete_session("nobody")
 
 
+def test_a_fork_before_the_first_prompt_is_a_new_conversation(stage):
+    client = stage.script(Echo(), results={"session/fork": Fail("Not stored")}).client()
+    twin = client.fork()
+    assert twin.chat("twin") == "twin"
+    assert twin.session_id != client.session_id
+
+
 def test_what_the_agent_cannot_do_is_refused(stage):
     faults = {"initialize": {"agentCapabilities": {}}, "session/set_model": Fail("No", code=-32601)}
     client = stage.script(results=faults).client()

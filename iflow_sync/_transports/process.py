@@ -21,6 +21,8 @@ from .programs import command_line
 from .watchdog import Watchdog
 
 if TYPE_CHECKING:
+    import psutil
+
     from .tree import Tree
 
 _GRACE = 2.0
@@ -156,6 +158,10 @@ class Process:
         if quote := "\n".join(stderr.strip().splitlines()[-_QUOTED_LINES:]):
             message += f" Its last output:\n{quote[-_QUOTED_CHARACTERS:]}"
         return AgentConnectionError(message, exit_status=status, stderr=stderr)
+
+    def members(self) -> list[psutil.Process]:
+        """The living processes of the whole tree."""
+        return [] if self._ended else self._find_tree().members()
 
     def memory(self) -> int:
         """The resident memory of the whole tree, in bytes."""

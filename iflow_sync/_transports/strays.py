@@ -16,7 +16,7 @@ def has_strays(agent: Process, *, is_idle: bool) -> bool:
 
     A command that is under way has such a group too, so that counts only in an idle agent.
     """
-    members = {member.pid: member for member in agent._find_tree().members()}
+    members = {member.pid: member for member in agent.members()}
     for pid in members.keys() - {agent.pid}:
         with suppress(psutil.Error, OSError):
             if members[pid].ppid() not in members:

@@ -151,3 +151,9 @@ def test_an_adapter_given_as_a_command_line_is_gated_too(rig):
         assert len(client.chat("Write").denied) == 1
     assert "REPLACED" in rig.model.requests[0].system
     assert files_in(rig.workspace) == []
+
+
+def test_a_server_that_fails_is_logged(rig, caplog):
+    with Client(**rig.options, mcp_servers={"db": {"command": "false"}}) as client:
+        client.chat("Hello")
+    assert 'MCP server "db" failed to start' in caplog.text

@@ -45,6 +45,9 @@ def test_another_process_resumes_with_the_options_applied_again(rig):
 def test_list_fork_and_delete_work_or_are_refused(rig, request):
     can = [name for name, cells in rows("Methods").items() if cells[rig.name] == "works"]
     with Client(**rig.options) as client:
+        if "fork()" in can:
+            with client.fork() as early:
+                assert early.session_id not in (None, client.session_id)
         client.chat("My name is Ada.")
         if "fork()" in can:
             with client.fork() as twin:

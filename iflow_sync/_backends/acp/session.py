@@ -70,6 +70,11 @@ class Session(Backend):
         turn = self._turn
         return None if turn is None or turn.settled.is_set else turn
 
+    @property
+    def _stored_id(self) -> str | None:
+        """Most agents store a conversation only at its first prompt."""
+        return self.session_id if self._turn else self.options.session_id
+
     # Opening.
 
     def attach(self, deadline: Deadline) -> None:
@@ -179,7 +184,7 @@ class Session(Backend):
 
     def _move(self, deadline: Deadline, why: str, **changes: Any) -> None:
         """Take the conversation to an agent with other options."""
-        session_id = self.session_id if self._turn else self.options.session_id
+        session_id = self._stored_id
         records = self.records[:]  # more complete than what the agent will replay
         self._leave(retire=False)
         try:
@@ -316,7 +321,7 @@ class Session(Backend):
 
     @reading("session/fork")
     def fork(self, deadline: Deadline) -> Backend:
-        copy_id = stored.copy(self.link, self.session_id, deadline)
+        copy_id = stored.copy(self.link, self._stored_id, deadline)
         return Session(evolve(self.options, session_id=copy_id, permission_mode=self.gate.mode))
 
     def request(self, method: str, params: Json | None, deadline: Deadline) -> Any:

@@ -114,6 +114,9 @@ class Translator:
         elif kind == "current_mode_update":
             self._on_mode(update["currentModeId"])
         elif kind not in _HOUSEKEEPING:
+            if kind == "notice" and update.get("severity") in ("warning", "error"):
+                profile = self._profile  # such as an MCP server that did not start
+                profile.options.log.warning("%s reports: %r", profile.name, update.get("title"))
             record.emit(UnknownMessage(update, agent_info=sub_agent), size)
 
     def merge(self, frame: Json, sub_agent: AgentInfo | None, may_be_new: bool = True) -> CallState:
