@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -26,12 +25,11 @@ from .._transports.http import Answer, Http, cut_short
 from .._turns.consulting import ask_permission
 from .._turns.turn import Turn
 from . import chat_events
-from .chat_events import Decoder
-from .http import MALFORMED, HttpBackend, Outcome, bearer, prompt_text, show_frame
+from .chat_events import Decoder, named_errors
+from .http import CLOSE_GRACE, MALFORMED, HttpBackend, Outcome, bearer, prompt_text, show_frame
 
 _ACCEPT_GRACE = 1.0  # an abort that overtakes its prompt stops nothing
 _ABORT_GRACE = 3.0
-_CLOSE_GRACE = 2.0
 
 
 class Chat(HttpBackend):
@@ -53,7 +51,7 @@ class Chat(HttpBackend):
         return bearer(key)
 
     def fetch(self, http: Http, method: str, path: str, body: Any = None) -> Any:
-        with _named_errors():
+        with named_errors():
             return http.json(method, path, body)
 
     def attach(self, deadline: Deadline) -> None:
@@ -86,8 +84,9 @@ class Chat(HttpBackend):
             if turn.stopping:
                 return StopReason.CANCELLED, None
             body = self._body(prompt)
-            with _named_errors(), http.open("POST", "/chat", body, stream=True) as answer:
-                self._is_known, self._is_held = True, self._is_extended
+            self._is_held = self._is_extended  # the answer may come long after, or never
+            with named_errors(), http.open("POST", "/chat", body, stream=True) as answer:
+                self._is_known = True
                 return exchange.read(answer)
         finally:
             self._exchange = None
@@ -123,17 +122,14 @@ class Chat(HttpBackend):
 
     def close(self) -> None:
         if self._exchange is not None:
-            self.await_run(_CLOSE_GRACE)  # for the abort to go out
+            self.await_run(CLOSE_GRACE)  # for the abort to go out
         self.hang_up()
         is_held, self._is_held = self._is_held, False
-        deadline = Deadline(_CLOSE_GRACE, "connect_timeout")
         try:
-            # It expires by itself. An interpreter that is exiting may refuse to start a thread.
-            with suppress(IFlowError, RuntimeError):
-                if is_held and self._is_discarded and self.session_id:
-                    self.delete_session(self.session_id, deadline)
-                elif is_held:
-                    self.call(deadline, "POST", "/release", self.address)
+            if is_held and self._is_discarded and self.session_id:
+                self.take_leave("DELETE", _history_path(self.session_id))
+            elif is_held:
+                self.take_leave("POST", "/release", self.address)
         finally:
             super().close()
 
@@ -206,10 +202,8 @@ class _Exchange:
         if reason == StopReason.END_TURN and not turn.stopping:
             self._decoder.finish()
         turn.count(chat_events.usage(done), int(done.get("num_turns") or 0))
-        own = {request.id for request in turn.denied}
-        denied = map(chat_events.permission_request, done.get("denied") or ())
         if not turn.stopping:
-            turn.denied += [request for request in denied if request.id not in own]
+            turn.denied += chat_events.other_denials(done, turn.denied)
         return reason, done.get("finish_reason")
 
     def _ask(self, request_id: str, request: PermissionRequest) -> None:
@@ -249,18 +243,6 @@ class _Exchange:
         self._ended.set()
         self._accepted.set()
         threads.join(self._canceller, _ABORT_GRACE)
-
-
-@contextmanager
-def _named_errors() -> Iterator[None]:
-    try:
-        yield
-    except IFlowError as error:
-        if (named := chat_events.named_error(error.data)) is None:
-            raise
-        named.code = error.code if named.code is None else named.code
-        named.retry_after = error.retry_after if named.retry_after is None else named.retry_after
-        raise named from None
 
 
 def _history_path(session_id: str) -> str:

@@ -7,7 +7,8 @@ the turn failed. A client gives what it receives to a `Decoder`.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from attrs import asdict, evolve, fields_dict
@@ -242,6 +243,13 @@ def permission_request(data: Json, agent: AgentInfo | None = None) -> Permission
     return PermissionRequest(*asked, paths, diffs, agent_info=agent)
 
 
+def other_denials(data: Json, own: list[PermissionRequest]) -> list[PermissionRequest]:
+    """The requests that a turn's end lists as denied, less those that the client denied itself."""
+    known = {request.id for request in own}
+    denied = map(permission_request, data.get("denied") or ())
+    return [request for request in denied if request.id not in known]
+
+
 def usage(data: Json) -> Usage | None:
     """The usage in `done`, `error` or a whole answer."""
     told = data.get("usage") or {}
@@ -261,6 +269,19 @@ def named_error(data: Any) -> IFlowError | None:
     if kind is None:
         return None
     return kind(str(data.get("message") or kind.__doc__), **_error_details(data))
+
+
+@contextmanager
+def named_errors() -> Iterator[None]:
+    """Raise a refusal as the class that its body names."""
+    try:
+        yield
+    except IFlowError as refusal:
+        if (named := named_error(refusal.data)) is None:
+            raise
+        named.code = refusal.code if named.code is None else named.code
+        named.retry_after = refusal.retry_after if named.retry_after is None else named.retry_after
+        raise named from None
 
 
 def error(data: Any) -> IFlowError:

@@ -7,7 +7,7 @@ import re
 import threading
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,6 +32,8 @@ Outcome = tuple[str, str | None]
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading JSON of the wrong shape raises."""
+
+CLOSE_GRACE = 2.0
 
 
 class HttpBackend(Backend):
@@ -123,6 +125,11 @@ class HttpBackend(Backend):
 
     def close(self) -> None:
         self.http.close()
+
+    def take_leave(self, method: str, path: str, body: Any = None) -> None:
+        """A last request, from `close`, to free what the server would otherwise let expire."""
+        with suppress(IFlowError, RuntimeError):  # an exiting interpreter may start no thread
+            self.call(Deadline(CLOSE_GRACE, "connect_timeout"), method, path, body)
 
     def call(self, deadline: Deadline, method: str, path: str, body: Any = None) -> Any:
         """A JSON request from the caller's thread."""

@@ -58,6 +58,7 @@ class AGUIEncoder:
         self._numbers = itertools.count(1)
         self._functions: dict[str, Json] = {}
         self._passage: list[str] = []
+        self._announcement: Json = {}
         self._prepare(RunInput(run_input))
 
     def _prepare(self, given: RunInput) -> None:
@@ -75,7 +76,7 @@ class AGUIEncoder:
         if self._has_started:
             return b""
         self._has_started = True
-        return _frame("RUN_STARTED", **self._ids, protocolVersion="1.0")
+        return _frame("RUN_STARTED", **self._ids, protocolVersion="1.0", **self._announcement)
 
     def encode(self, messages: Iterable[Message]) -> bytes:
         """The events of some messages. Those that close a turn have none: see `finish()`."""
@@ -101,7 +102,8 @@ class AGUIEncoder:
         if reply.error:
             return self._fail(reply.error, reply)
         outcome = "cancelled" if reply.stop_reason == StopReason.CANCELLED else "success"
-        return self._end("RUN_FINISHED", **self._ids, outcome={"type": outcome}, **_usage(reply))
+        ending = _usage(reply) | _metadata(denied=self._denied(reply))
+        return self._end("RUN_FINISHED", **self._ids, outcome={"type": outcome}, **ending)
 
     def fail(self, error: BaseException) -> bytes:
         """End the run with `RUN_ERROR`, which tells the kind of error but not its words."""
@@ -118,7 +120,7 @@ class AGUIEncoder:
                 "message": request.title or request.tool_name,
                 "toolCallId": self._call_id(request.id),
                 "responseSchema": _APPROVAL,
-                "metadata": request_data(request),
+                "metadata": self._request_data(request),
             }
             for interrupt_id, request in self.requests.items()
         ]
@@ -142,6 +144,12 @@ class AGUIEncoder:
 
     def _call_id(self, agents_own: str) -> str:
         return f"{self._prefix}-{agents_own}"
+
+    def _request_data(self, request: PermissionRequest) -> Json:
+        return request_data(request) | {"call_id": self._call_id(request.id)}
+
+    def _denied(self, reply: Reply) -> list[Json] | None:
+        return list(map(self._request_data, reply.denied)) or None
 
     def _emit(self, kind: str, owner: str | None = None, **fields: Any) -> None:
         self._frames.append(_frame(kind, **fields, **_owned(owner)))
@@ -219,11 +227,14 @@ class AGUIEncoder:
         self._close(_REASONING, owner)
         self._close(_TEXT, owner)
         name, ids = call.tool_name, {"toolCallId": call_id}
-        self._emit("TOOL_CALL_START", owner, **ids, toolCallName=name, parentMessageId=parent)
+        start = {"toolCallName": name, "parentMessageId": parent, **_metadata(kind=call.kind)}
+        self._emit("TOOL_CALL_START", owner, **ids, **start)
         self._emit("TOOL_CALL_ARGS", owner, **ids, delta=arguments)
         self._emit("TOOL_CALL_END", owner, **ids)
         function = self._functions[call_id] = {"name": name, "arguments": arguments}
-        calls = [{"id": call_id, "type": "function", "function": function}]
+        calls = [
+            {"id": call_id, "type": "function", "function": function, **_metadata(kind=call.kind)}
+        ]
         self._transcript.add(
             {"id": parent, "role": "assistant", "toolCalls": calls, **_owned(owner)}
         )
@@ -258,7 +269,12 @@ class AGUIEncoder:
 
     def _fail(self, error: BaseException, reply: Reply | None) -> bytes:
         told = public(error)
-        return self._end("RUN_ERROR", message=str(told), code=type(told).__name__, **_usage(reply))
+        ending = _usage(reply) | _metadata(
+            retry_after=told.retry_after,
+            stop_reason=None if reply is None else reply.stop_reason,
+            denied=None if reply is None else self._denied(reply),
+        )
+        return self._end("RUN_ERROR", message=str(told), code=type(told).__name__, **ending)
 
     def _end(self, kind: str, is_pause: bool = False, **fields: Any) -> bytes:
         if self._has_ended:
@@ -285,6 +301,11 @@ def _frame(kind: str, **fields: Any) -> bytes:
 
 def _owned(owner: str | None) -> Json:
     return {} if owner is None else {"subagentRunId": owner}
+
+
+def _metadata(**values: Any) -> Json:
+    known = _json.without_none(values)
+    return {"metadata": known} if known else {}
 
 
 def _usage(reply: Reply | None) -> Json:

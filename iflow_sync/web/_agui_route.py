@@ -4,22 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from attrs import evolve
 from werkzeug.wrappers import Request, Response
 
+from .._backends.agui import extras
 from .._backends.agui.events import text_of
+from .._base.errors import UnsupportedOptionError
 from .._base.json import Json
-from .._data.prompt import Attachment
+from .._data.prompt import Prompt
 from ._agui_encoder import AGUIEncoder
 from ._agui_input import RunInput
-from ._agui_parts import attachments_of, parts_of
+from ._agui_parts import parts_of, prompt_of
 from ._hosting import HEARTBEAT, Host, Hosted, Identity, Key
-from ._refusals import Refused
+from ._refusals import Refused, json_response
 from ._requests import checked_id, checked_prompt
 from ._stream import SSE_HEADERS, EventStream
 
 _NOT_WAITING = (
     "The thread is not waiting at an interrupt. One that nobody answers in time cancels its turn. "
     "Send a new message."
+)
+_NOT_JOINABLE = (
+    "This thread is under way, and a run must carry its whole history, which session_id= does not "
+    "bring back. To resume conversations, use protocol='chat'."
 )
 _INSTRUCTING = ("system", "developer")
 
@@ -32,12 +39,17 @@ def run(host: Host, request: Request, body: Json) -> Response:
     key = Key("agui", checked_id("threadId", body.get("threadId")))
     last = given.messages[-1] if given.messages else {}
     has_prompt = last.get("role") == "user"
-    files = attachments_of(last) if has_prompt else []
-    if has_prompt and not files:
+    if has_prompt and not parts_of(last):
         checked_prompt(_text(last))
     elif not has_prompt and not given.answers:
         raise Refused(400, "The last of messages must be the user's, unless resume has answers.")
+    prompt = prompt_of(last, host.options) if has_prompt else Prompt("")
+    joiner = request.headers.get(extras.JOINER)
     with host.claim(key, create=has_prompt) as hosted:
+        if hosted.turn is None:
+            hosted.joiner = joiner
+        elif joiner not in (None, hosted.joiner):
+            raise Refused(409, UnsupportedOptionError(_NOT_JOINABLE))
         is_repeat = has_prompt and _identity(last) in hosted.prompts
         approves = any(given.answers.values())
         if given.answers and (approves or is_repeat or not has_prompt):
@@ -45,8 +57,14 @@ def run(host: Host, request: Request, body: Json) -> Response:
                 raise Refused(400, "A run cannot both approve a call and add a message.")
             hosted.stream = _resume(hosted, body)
         else:
-            hosted.stream = _begin(host, hosted, given, files, body)
+            hosted.stream = _begin(host, hosted, given, prompt, body)
         return Response(hosted.stream, headers=SSE_HEADERS, direct_passthrough=True)
+
+
+def cancel(host: Host, request: Request, body: Json) -> Response:
+    if hosted := host.find(Key("agui", checked_id("threadId", request.args.get("threadId")))):
+        hosted.abort()
+    return json_response({})
 
 
 def _resume(hosted: Hosted, body: Json) -> EventStream:
@@ -58,37 +76,22 @@ def _resume(hosted: Hosted, body: Json) -> EventStream:
         raise Refused(400, str(error)) from None
 
 
-def _begin(
-    host: Host, hosted: Hosted, given: RunInput, files: list[Attachment], body: Json
-) -> EventStream:
+def _begin(host: Host, hosted: Hosted, given: RunInput, prompt: Prompt, body: Json) -> EventStream:
     *earlier, last = given.messages
-    identity = _identity(last)
-    theirs = dict.fromkeys((_identity(m) for m in earlier if m["role"] == "user"), True)
-    # A client may drop a prompt that got no answer. Any other difference is an edit or a retry.
-    answered = {prompt for prompt, is_answered in hosted.prompts.items() if is_answered}
+    theirs = {_identity(m) for m in earlier if m["role"] == "user"}
     instructions = [_identity(m) for m in earlier if m["role"] in _INSTRUCTING]
-    is_same = (
-        answered <= theirs.keys() <= hosted.prompts.keys()
-        and all(prompt == identity for prompt in hosted.prompts if prompt[0] == last["id"])
-        and set(hosted.instructions) <= set(instructions)
-    )
+    # An agent cannot forget a message that was edited, withdrawn or is being tried again.
+    is_same = theirs == hosted.prompts and set(hosted.instructions) <= set(instructions)
     if hosted.turn and (hosted.is_lost or not is_same):
         host.restart(hosted)
-    if hosted.turn is None:
-        hosted.prompts = theirs
     known = set(hosted.instructions)
     untold = [message[1] for message in instructions if message not in known]
-    # A document is quoted, since an attached one would need a path.
-    text = "\n\n".join([text_of(last), *(file.inlined() for file in files if file.kind == "text")])
-    prompt = _prompt(earlier if hosted.turn is None else [], untold, given.context, text)
-    turn = hosted.send(prompt, host.asks_callers, [file for file in files if file.kind != "text"])
-    hosted.prompts[identity], hosted.instructions = False, instructions
-
-    def release() -> None:
-        hosted.prompts[identity] = turn.is_answered
-        host.release(hosted)
-
-    return EventStream(turn, AGUIEncoder(body), HEARTBEAT, release)
+    text = _framed(earlier if hosted.turn is None else [], untold, given.context, prompt.text)
+    turn = hosted.send(evolve(prompt, text=text), host.asks_callers)
+    hosted.prompts, hosted.instructions = theirs | {_identity(last)}, instructions
+    encoder = AGUIEncoder(body)
+    encoder._announcement = {"metadata": {extras.GATEWAY: True}}
+    return EventStream(turn, encoder, HEARTBEAT, lambda: host.release(hosted))
 
 
 def _text(message: Json) -> str:
@@ -99,7 +102,7 @@ def _identity(message: Json) -> Identity:
     return message["id"], _text(message), hash(tuple(parts_of(message)))
 
 
-def _prompt(earlier: list[Json], instructions: list[str], context: list[Json], text: str) -> str:
+def _framed(earlier: list[Json], instructions: list[str], context: list[Json], text: str) -> str:
     parts = []
     if told := "\n\n".join(line for message in earlier for line in _lines(message)):
         parts.append(f"Our conversation so far, as a record only:\n<history>\n{told}\n</history>")

@@ -8,6 +8,7 @@ from .._backends.chat_events import answer_body, history_body
 from .._base.errors import AgentError, SessionNotFoundError, UnsupportedOptionError
 from .._base.json import Json
 from .._data.enums import Status
+from .._data.prompt import compose
 from ._chat_encoder import ChatEncoder
 from ._hosting import HEARTBEAT, Host, Hosted, Key
 from ._public_errors import public
@@ -32,9 +33,11 @@ def chat(host: Host, request: Request, body: Json) -> Response:
         if hosted.is_lost and hosted.key.id is None:
             host.forget(hosted)
             raise Refused(410, SessionNotFoundError(_LOST))
+        if model is None and hosted.turn:  # an earlier request may have named another
+            model = host.options.model
         if model is not None:
             _choose_model(host, hosted, model)
-        turn = hosted.send(prompt, can_answer)
+        turn = hosted.send(compose(prompt, None, host.options), can_answer)
         if is_streamed:
             stream = EventStream(turn, ChatEncoder(), HEARTBEAT, lambda: host.release(hosted))
             hosted.stream = stream

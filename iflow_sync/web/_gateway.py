@@ -36,6 +36,7 @@ _ROUTES = {
     ("GET", "/history"): _chat_routes.history,
     ("DELETE", "/history"): _chat_routes.forget,
     ("POST", "/agui"): _agui_route.run,
+    ("DELETE", "/agui"): _agui_route.cancel,
 }
 _MAP = Map(
     [Rule(path, methods=[method], endpoint=route) for (method, path), route in _ROUTES.items()],
@@ -132,7 +133,7 @@ class Gateway:
             raise Refused(
                 401,
                 "The gateway needs its token, in the header Authorization: Bearer. "
-                f"A Client takes it from api_key= or {TOKEN_VARIABLE}.",
+                "Give it to a Client as api_key=.",
             )
 
 

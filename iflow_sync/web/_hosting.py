@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
-
-from attrs import evolve
 
 from .._base import fork as _fork
 from .._base.deadline import later
 from .._base.errors import RateLimitError, SessionNotFoundError, UnsupportedOptionError
-from .._client import Client, split
+from .._client import Client, dispose, split
 from .._data.enums import Status
-from .._data.prompt import Attachment, Prompt, compose
+from .._data.prompt import Prompt
 from .._keywords import Keywords
 from .._pool import Pool
 from .._run import Run
@@ -46,33 +44,33 @@ class Hosted:
         self.model: str | None = None
         self.turn: Served | None = None
         self.stream: EventStream | None = None
-        self.prompts: dict[Identity, bool] = {}
-        """An AG-UI thread's user messages, and whether each was answered."""
+        self.prompts: set[Identity] = set()
+        """An AG-UI thread's user messages that the agent was given."""
         self.instructions: list[Identity] = []
         """Likewise, the system messages that the agent was given."""
-        self.holders = 0
+        self.joiner: str | None = None
+        """What the AG-UI client that began it called itself, if it was given the thread's id."""
+        self.holders = 1
         """How many of the chat API's callers have it open."""
         self.is_busy = self.is_awaited = self.is_aborted = False
         self.expiry: threading.Timer | None = None
 
-    def send(self, prompt: str, can_answer: bool, media: Sequence[Attachment] = ()) -> Served:
+    def send(self, prompt: Prompt, can_answer: bool) -> Served:
         if self.turn:
             self.turn.end()  # one that waits at an interrupt
         self.stream = None
-        run = self._send_media(prompt, media) if media else self.client.send(prompt)
-        self.turn = Served(run, can_answer=can_answer)
+        self.turn = Served(self._start(prompt), can_answer=can_answer)
         if self.is_aborted:  # before there was a turn to stop
             self.turn.run.cancel()
         return self.turn
 
-    def _send_media(self, text: str, media: Sequence[Attachment]) -> Run:
-        client = self.client
-        client.connect()  # so that what is refused below is the media, and not an option
-        prompt = compose(text, None, client._options) if text.strip() else Prompt("")
+    def _start(self, prompt: Prompt) -> Run:
         try:
-            return client._start(evolve(prompt, attachments=tuple(media)), None, None)
+            return self.client._start(prompt, None, None)
         except UnsupportedOptionError:
-            kinds = " with ".join(sorted({file.kind for file in media}))
+            if not prompt.attachments or self.client._conversation.is_unused:  # an option, then
+                raise
+            kinds = " with ".join(sorted({file.kind for file in prompt.attachments}))
             advice = f"This agent does not take {kinds} attachments. Send the message without them."
             raise Refused(400, UnsupportedOptionError(advice)) from None
 
@@ -107,7 +105,8 @@ class Host:
         self._size, self._lifetime = size, lifetime
         self.asks_callers = asks_callers and options.get("on_permission_request") is None
         self._pool = Pool(sys.maxsize, **options)  # it owns the agents; the bound is kept here
-        self.log = split(self._pool._options)[0].log
+        self.options = split(self._pool._options)[0]
+        self.log = self.options.log
         self._is_closed = False
         self.after_fork()
         _fork.watch(self)
@@ -117,11 +116,16 @@ class Host:
         self._hosted: dict[Key, Hosted] = {}  # the longest unused first
 
     def check(self) -> None:
-        client = self._client(None)
+        client = self._pool.client()
         try:
             client.connect()
+            if not client._conversation.backend.is_private:
+                raise UnsupportedOptionError(
+                    "This server has one conversation for all its callers, so a gateway cannot "
+                    "keep its own callers apart. Serve an agent, or use that server directly."
+                )
         finally:
-            client._conversation.close(discard=True)
+            dispose(client)
 
     def find(self, key: Key) -> Hosted | None:
         """A named conversation, which must exist, or the shared one if it does."""
@@ -135,6 +139,8 @@ class Host:
     def claim(self, key: Key, create: bool, model: str | None = None) -> Iterator[Hosted]:
         """Take a conversation for a turn, until `release()`. An exception releases it."""
         with self._changed:
+            if known := self._hosted.get(key):  # before the wait, in which its caller may leave
+                known.holders = max(known.holders, 1)
             self._await_release(key)
             if self._is_closed:
                 raise Refused(503, "The gateway is shutting down.")
@@ -142,17 +148,16 @@ class Host:
             leaving = None
             if hosted is None:
                 leaving = self._spare()
-                hosted = Hosted(key, self._client(model))
+                hosted = Hosted(key, self._client(key, model))
                 if leaving:
                     self._remove(leaving)
                 self._hosted[key] = hosted
-            hosted.holders = max(hosted.holders, 1)
             hosted.is_busy, hosted.is_aborted = True, False
             if hosted.expiry:
                 hosted.expiry.cancel()
         try:
             if leaving:
-                leaving.client.close()
+                dispose(leaving.client)
             yield hosted
         except BaseException:
             if hosted.turn is None:  # it never began, and must not hold a place
@@ -178,26 +183,32 @@ class Host:
 
     def restart(self, hosted: Hosted) -> None:
         """Give a claimed conversation a new, empty client."""
-        hosted.client.close()
-        hosted.client, hosted.turn, hosted.stream = self._client(None), None, None
-        hosted.prompts, hosted.instructions = {}, []
+        dispose(hosted.client)
+        hosted.client, hosted.turn, hosted.stream = self._client(hosted.key, None), None, None
+        hosted.prompts, hosted.instructions = set(), []
 
     def forget(self, hosted: Hosted) -> None:
         with self._changed:
             self._remove(hosted)
         hosted.abort()
-        hosted.client.close()
+        dispose(hosted.client)
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            for hosted in list(self._hosted.values()):
+            for hosted in (leaving := list(self._hosted.values())):
                 self._remove(hosted)
-        self._pool.close()
+        try:
+            for hosted in leaving:
+                dispose(hosted.client)
+        finally:
+            self._pool.close()
 
-    def _client(self, model: str | None) -> Client:
+    def _client(self, key: Key, model: str | None) -> Client:
         client = self._pool.client() if model is None else self._pool.client(model=model)
         client._options.hands_over = self.asks_callers
+        if key.id is not None:
+            client._need_own_conversation()
         return client
 
     def _await_release(self, key: Key) -> None:
@@ -225,7 +236,7 @@ class Host:
             if hosted.is_busy or hosted.expiry is not threading.current_thread():
                 return
             self._remove(hosted)
-        hosted.client.close()
+        dispose(hosted.client)
 
     def _remove(self, hosted: Hosted) -> None:
         if hosted.expiry:

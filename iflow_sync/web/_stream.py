@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 from .._backends.chat_events import HEARTBEAT
 from .._base.errors import IFlowError
 from .._base.json import Json
-from .._client import Client
+from .._client import Client, dispose
 from .._data.enums import StopReason
 from .._data.messages import Message, PermissionRequest
 from .._data.reply import Reply
@@ -25,6 +25,8 @@ SSE_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 """The headers of an event stream, with those that keep proxies from holding it back."""
+
+_Close = Callable[[Client], None]
 
 
 def sse(
@@ -46,14 +48,14 @@ def sse(
     `run_input` is the body of an AG-UI request. A comment goes out after `heartbeat` seconds of
     silence, which is how a server notices that the browser has gone.
     """
-    if isinstance(source, Pool) and prompt is not None:
-        turn = Served(_send_once(source.client(**options), prompt), close_client=True)
-    elif isinstance(source, Run) and prompt is None and not options:
-        turn = Served(source, close_client)
-    else:
+    is_run = isinstance(source, Run) and prompt is None and not options
+    if not (is_run or (isinstance(source, Pool) and prompt is not None)):
         raise TypeError(
             "sse() takes a Pool with a prompt and options, or only the Run from client.send()."
         )
+    turn = None
+    if isinstance(source, Run):
+        turn = Served(source, Client.close if close_client else None)
     try:
         if not 0 < heartbeat <= threading.TIMEOUT_MAX:
             raise ValueError(f"heartbeat= is more than 0 seconds, not {heartbeat!r}.")
@@ -63,30 +65,31 @@ def sse(
             raise ValueError("run_input= needs protocol='agui'.")
         encoder = ChatEncoder() if protocol == "chat" else AGUIEncoder(run_input)
     except BaseException:
-        turn.end()
+        if turn:
+            turn.end()
         raise
+    if turn is None:
+        turn = _send_once(cast(Pool, source).client(**options), cast(str, prompt))
     return EventStream(turn, encoder, heartbeat)
 
 
-def _send_once(client: Client, prompt: str) -> Run:
+def _send_once(client: Client, prompt: str) -> Served:
     try:
         client._need_own_conversation()
-        return client.send(prompt)
+        return Served(client.send(prompt), dispose)
     except BaseException:
-        client.close()
+        dispose(client)
         raise
 
 
 class Served:
     """A turn that responses read. It is cancelled by `end()`, or once they are all dropped."""
 
-    def __init__(self, run: Run, close_client: bool = False, can_answer: bool = True) -> None:
+    def __init__(self, run: Run, close: _Close | None = None, can_answer: bool = True) -> None:
         self.run = run
         self.client = cast(Client, run._client)
-        self.is_answered = False
-        """Whether it was read to its end, and is whole."""
         self._can_answer = can_answer
-        self.end = weakref.finalize(self, _end, run, self.client if close_client else None)
+        self.end = weakref.finalize(self, _end, run, self.client, close)
 
     def batches(self, interval: float) -> Iterator[list[Message]]:
         for batch in self.run.batches(interval):
@@ -100,15 +103,14 @@ class Served:
     def reply(self) -> Reply:
         """Raises for a reply that is not whole, unless its stop reason tells a caller so."""
         reply = self.run.wait()
-        self.is_answered = reply.ok
         is_told = reply.stop_reason in set(StopReason) - {StopReason.END_TURN}
         return reply if is_told else whole(reply)
 
 
-def _end(run: Run, client: Client | None) -> None:
+def _end(run: Run, client: Client, close: _Close | None) -> None:
     run.cancel()
-    if client is not None:
-        client.close()
+    if close:
+        close(client)
 
 
 class EventStream:

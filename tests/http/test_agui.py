@@ -362,6 +362,34 @@ def test_an_approval_that_did_not_get_through_is_not_sent_again(server):
     assert statuses == [[], ["resolved"], ["cancelled"], []]
 
 
+def test_a_call_that_was_given_up_does_not_take_that_for_its_result(server):
+    def echo(request):
+        snapshot = event("MESSAGES_SNAPSHOT", messages=request["messages"])
+        return run(snapshot, result("theirs", "Real"))
+
+    first = run(*call("theirs", "f"), *call("ours", "double", '{"n": 1}'))
+    with server.client(first, echo, tools=[double]) as client:
+        calls = client.chat("Go").tool_calls
+    assert [(c.status, c.text) for c in calls] == [("completed", "Real"), ("completed", "2")]
+
+
+@pytest.mark.parametrize("value", [1, "other", [1], {"a": 1}])
+def test_another_servers_metadata_is_passed_over(server, value):
+    keys = "kind", "status", "denied", "call_id", "stop_reason", "retry_after"
+    told = {"metadata": dict.fromkeys(keys, value)}
+    asking = interrupted({"id": "i", "toolCallId": "c", **told})
+    failed = [started(), event("RUN_ERROR", message="No", code="IncompleteReplyError", **told)]
+    script = run(*call("c", "f", **told), outcome=asking), run(result("c", "R") | told, **told)
+    with server.client(*script, failed, auto_approve=["f"]) as client:
+        reply = client.chat("Go")
+        with pytest.raises(IncompleteReplyError, match="No"):
+            client.chat("Next")
+    assert ([(c.kind, c.status) for c in reply.tool_calls], reply.denied) == (
+        [("other", "completed")],
+        (),
+    )
+
+
 def test_half_a_call_and_its_prompt_are_not_sent_after_an_abort(server):
     script = [started(), *call("c", "f", '{"x')[:2], event("CUSTOM", name="n"), HOLD]
     with server.client(script) as client:

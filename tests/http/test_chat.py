@@ -1,4 +1,5 @@
 import queue
+from contextlib import closing
 
 import pytest
 import responses
@@ -21,7 +22,7 @@ from iflow_sync import (
 from iflow_sync._backends import chat_events
 from iflow_sync.testing import Fail, Hang, Plan, ScriptedAgent, Stop, Thought, Tokens, ToolCall
 
-from .servers import ChatServer, Server
+from .servers import ChatServer, Server, eventually
 
 
 @pytest.fixture
@@ -255,3 +256,16 @@ def test_a_refusal_names_its_class(serve, status, kind):
     with pytest.raises(kind, match=r"^Not now$") as caught:
         chat("Hi", **server.options)
     assert (caught.value.code, caught.value.retry_after) == (status, 3)
+
+
+def test_a_conversation_is_released_even_if_its_prompt_got_no_answer():
+    def handle(request):
+        if request.route == "POST /chat":
+            return request.hang()
+        request.answer({"type": "idle", "extended": True})
+
+    with closing(Server(handle)) as server:
+        with Client(url=server.url, protocol="chat") as client:
+            client.send("go")
+            eventually(lambda: server.seen("/chat"))
+        assert [r.body for r in server.seen("/release")] == [{"conversation": client.session_id}]

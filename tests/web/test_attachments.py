@@ -15,8 +15,12 @@ def part(mime_type, value=BINARY, source="data"):
     return {"type": "image", "source": {"type": source, "value": value, "mimeType": mime_type}}
 
 
-def run(site, *contents):
-    assert list(site.stream("/agui", **run_input(*contents)))[-1][0] == "RUN_FINISHED"
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def run(site, *contents, **more):
+    assert list(site.stream("/agui", **run_input(*contents, **more)))[-1][0] == "RUN_FINISHED"
     frames = [frame for frame in site.agent.received if frame.get("method") == "session/prompt"]
     return frames[-1]["params"]["prompt"]
 
@@ -36,8 +40,30 @@ def test_each_inline_form_is_taken_and_a_document_is_quoted(serve):
         {"type": "audio", "mimeType": "audio/wav", "data": BINARY},
         {"type": "image", "mimeType": "image/gif", "data": BINARY},
     ]
-    [quoted] = run(site, [WORDS, part("text/csv", base64.b64encode("é,1".encode()).decode())])
+    [quoted] = run(site, [WORDS, part("text/csv", encoded("é,1"))])
     assert quoted["text"] == "Look\n\nContents of attachment 1:\né,1"
+
+
+def test_files_keep_their_names_and_places_and_may_be_empty(serve):
+    site = serve("Seen.")
+    older = {"type": "binary", "mimeType": "text/csv", "data": encoded("1"), "filename": "b.csv"}
+    empty = {**part("text/csv", ""), "metadata": {"filename": "a.csv"}}
+    [quoted] = run(site, [older, WORDS, empty])
+    assert quoted["text"] == "Contents of b.csv:\n1\n\nLook\n\nContents of a.csv:\n"
+    marked, *images = run(site, [part("image/png"), WORDS, part("image/gif")])
+    assert marked["text"] == "[Attached image 1]\n\nLook\n\n[Attached image 2]"
+    assert [image["mimeType"] for image in images] == ["image/png", "image/gif"]
+    marked, _ = run(site, [{**part("image/png"), "metadata": {"name": "a.png"}}])
+    assert marked["text"] == "[Attached image 1: a.png]"
+
+
+def test_a_command_is_expanded_beside_context_history_and_documents(serve):
+    site = serve("Seen.", commands={"review": "Check $ARGUMENTS well"})
+    context = [{"description": "page", "value": "home"}]
+    [told] = run(site, "Hi", "Hello", "/review a.py", context=context)
+    assert told["text"].endswith("</context>\n\nCheck a.py well")
+    [told] = run(site, [{"type": "text", "text": "/review it"}, part("text/csv", encoded("1"))])
+    assert told["text"] == "Check it well\n\nContents of attachment 1:\n1"
 
 
 def test_an_image_is_sent_once_and_its_edit_starts_anew(serve):
@@ -58,6 +84,8 @@ def test_what_is_not_inline_or_not_readable_is_refused(serve, tmp_path):
         (part(1, 2, []), "inline"),
         (part("image/png", "é"), "not base64"),
         (part("application/pdf"), "not an image"),
+        (part("application/pdf", encoded("%PDF-1.4")), "not an image"),
+        (part("image/png", ""), "is empty"),
     ):
         refused = site.post("/agui", **run_input([WORDS, given]))
         assert refused.status_code == 400 and advice in refused.json()["message"]

@@ -8,11 +8,13 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.test import Client as Browser
 
 from iflow_sync import (
+    AgentConnectionError,
     AgentError,
     AuthError,
     ContextWindowError,
     IncompleteReplyError,
     RateLimitError,
+    UnsupportedOptionError,
 )
 from iflow_sync import SessionNotFoundError as Unknown
 from iflow_sync.testing import (
@@ -29,6 +31,7 @@ from iflow_sync.testing import (
 )
 from iflow_sync.web import Gateway
 
+from ..http.recursive_server import RecursiveServer
 from ..http.servers import ChatServer
 from . import sse_support
 from .sse_support import RUN, TOKEN, run_input, until
@@ -99,6 +102,12 @@ def test_errors_keep_their_kind(serve, protocol):
         with pytest.raises(kind) as caught:
             site.client(protocol).chat(words)
         assert "private" not in str(caught.value)
+
+
+@both
+def test_a_lost_agent_is_a_connection_error(serve, protocol):
+    with pytest.raises(AgentConnectionError, match="lost its agent"):
+        serve(Exit(1)).client(protocol).chat("go")
 
 
 def test_the_plain_api(serve):
@@ -353,8 +362,44 @@ def test_an_unknown_model_is_the_callers_fault(serve):
 def test_its_own_token_is_not_sent_to_the_server_behind(monkeypatch, key, sent):
     monkeypatch.setenv("IFLOW_SYNC_TOKEN", TOKEN)
     with closing(ChatServer()) as server, Gateway(**server.options, api_key=key) as gateway:
-        gateway.check()
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        assert Browser(gateway).post("/chat", json={"message": "go"}, headers=headers).json
         assert {request.headers["Authorization"] for request in server.requests} == {sent}
+
+
+def test_a_server_with_one_conversation_gives_no_caller_one_of_its_own():
+    with closing(ChatServer()) as server, Gateway(**server.options, token=False) as gateway:
+        with pytest.raises(UnsupportedOptionError, match="one conversation"):
+            gateway.check()
+        named = {"message": "secret", "conversation": "a", "create": True}
+        for path, body in ("/chat", named), ("/agui", run_input("secret")):
+            refused = Browser(gateway).post(path, json=body)
+            assert (refused.status_code, refused.json["error"]) == (400, "UnsupportedOptionError")
+        assert Browser(gateway).get("/history?conversation=a").status_code == 404
+        assert server.prompts == []
+
+
+def test_no_session_stays_on_the_server_behind():
+    with closing(RecursiveServer("Hi")) as server:
+        with Gateway(**server.options, token=False, max_conversations=1) as gateway:
+            browser = Browser(gateway)
+            browser.post("/chat", json={"message": "go", "conversation": "a", "create": True})
+            assert len(server.sessions) == 1
+            browser.delete("/history?conversation=a")
+            assert server.sessions == {}
+            for given in run_input("go"), run_input("edited"), run_input("go", thread="other"):
+                assert b"RUN_FINISHED" in browser.post("/agui", json=given).data
+                assert len(server.sessions) == 1
+        assert server.sessions == {}
+
+
+def test_a_model_is_for_the_request_that_names_it(serve):
+    site = serve(model="cheap")
+    for model in None, "dear", None, None:
+        assert site.post("/chat", message="go", model=model).json()["content"] == "go"
+    frames = [f for f in site.agent.received if f.get("method", "").endswith(("model", "prompt"))]
+    told = [frame["params"].get("modelId", "go") for frame in frames]
+    assert told == ["cheap", "go", "dear", "go", "cheap", "go", "go"]
 
 
 def test_it_mounts_in_another_app_with_a_token_by_default():

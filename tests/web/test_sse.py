@@ -2,6 +2,7 @@ import gc
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import jsonpatch
 import pytest
@@ -10,6 +11,7 @@ from iflow_sync import Client, Pool
 from iflow_sync.testing import Exit, Fail, Hang, Plan, ScriptedAgent, Stop, Thought, Tokens
 from iflow_sync.web import sse
 
+from ..http.recursive_server import RecursiveServer
 from .sse_support import RUN, events, run_input, until
 
 both = pytest.mark.parametrize("protocol", ["chat", "agui"])
@@ -141,16 +143,37 @@ def test_a_cut_answer_is_no_success_in_agui():
     assert (last["type"], last["code"]) == ("RUN_ERROR", "IncompleteReplyError")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"heartbeat": 0}, {"protocol": "x"}, {"run_input": {}}, {"protocol": "agui", "run_input": []}],
-)
+BAD_ARGUMENTS = [
+    {"heartbeat": 0},
+    {"protocol": "x"},
+    {"run_input": {}},
+    {"protocol": "agui", "run_input": []},
+]
+
+
+@pytest.mark.parametrize("options", BAD_ARGUMENTS)
 def test_a_bad_argument_raises_and_cancels_the_turn(options):
     with ScriptedAgent(Hang()) as agent, Client(url=agent.url) as client:
         run = client.send("go")
         with pytest.raises(ValueError):
             sse(run, **options)
         assert run.wait().status == "cancelled"
+
+
+@pytest.mark.parametrize("options", BAD_ARGUMENTS)
+def test_a_bad_argument_with_a_pool_sends_nothing(options):
+    with ScriptedAgent() as agent, Pool(1, url=agent.url) as pool:
+        with pytest.raises(ValueError):
+            sse(pool, "go", **options)
+        assert agent.received == []
+
+
+def test_a_pools_turn_leaves_no_session_and_a_clients_own_stays():
+    with closing(RecursiveServer()) as server, Pool(1, **server.options) as pool:
+        assert list(events(sse(pool, "go")))[-1][0] == "done"
+        assert server.sessions == {}
+        list(sse(pool.client().send("go"), close_client=True))
+        assert len(server.sessions) == 1
 
 
 def test_sse_needs_no_extra():

@@ -12,6 +12,7 @@ from ..._data.enums import ToolCallStatus
 from ..._data.messages import PermissionRequest
 from ..._turns.consulting import ask_permission, ask_questions
 from ..._turns.turn import Turn
+from . import extras
 from .history import Call
 from .interrupts import Interrupt
 from .translator import Translator
@@ -90,7 +91,7 @@ class Answers:
             self._turn.options.log.warning("The interrupt %r had expired.", interrupt.text[:200])
             self._arrived.put(lambda: None)
         elif interrupt.is_approval:
-            request = self._request(interrupt)
+            request = extras.described(self._request(interrupt), interrupt.wire)
             respond = self._then(partial(self._record_decision, interrupt))
             ask_permission(self._turn, request, respond, self._thread.verdict(request))
         else:

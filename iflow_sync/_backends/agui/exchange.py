@@ -15,8 +15,9 @@ from ..._data.enums import StopReason
 from ..._transports.http import Answer, Http
 from ..._turns.record import Record
 from ..._turns.turn import Turn
+from ..chat_events import named_errors
 from ..http import Outcome, show_frame
-from . import events
+from . import events, extras
 from .answers import Answers
 from .interrupts import Interrupt
 from .reader import Reader, Run
@@ -47,7 +48,8 @@ class Exchange:
         self._history.add(message)
         outcome = None
         try:
-            outcome = self._converse()
+            with named_errors():
+                outcome = self._converse()
             return outcome
         finally:
             for interrupt in self._thread.interrupts:
@@ -57,10 +59,17 @@ class Exchange:
 
     def _converse(self) -> Outcome:
         thread, turn = self._thread, self._turn
+        is_resume = False
         while True:
+            if not is_resume:  # a call that was running beside an interrupt may yet end
+                thread.give_up_calls()
             last = self._run()
+            if not turn.stopping:
+                turn.denied += extras.denied(last, turn.denied)
             if last["type"] == "RUN_ERROR":
-                raise classify(last["message"], code=last.get("code"))
+                if reason := extras.cut_reason(last):
+                    return reason, None
+                raise extras.error(last)
             outcome = events.OUTCOME.check(last.get("outcome", {"type": "success"}))
             if outcome["type"] == "cancelled":
                 return StopReason.CANCELLED, "cancelled"
@@ -71,6 +80,7 @@ class Exchange:
             ]
             if outcome["type"] == "interrupt" and not thread.interrupts:
                 raise events.violation("a run was interrupted, with no interrupt to answer")
+            is_resume = bool(thread.interrupts)
             answers = Answers(thread, turn, self._translator, outcome)
             if not answers.are_needed:
                 return StopReason.END_TURN, outcome["type"]
@@ -112,6 +122,7 @@ class Exchange:
         try:
             for batch in answer.batches():
                 reader.feed(batch, self._show if is_shown else None)
+                self._thread.is_gateway |= reader.is_gateway
                 if reader.has_ended and linger is None:
                     linger = later(_LINGER, http.abort)
                 elif linger and not reader.has_ended:

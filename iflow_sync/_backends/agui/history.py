@@ -12,6 +12,8 @@ from ..._base import json as _json
 from ..._base.json import Json
 from .events import text_of
 
+_NO_RESULT = "The call has no known result. It may or may not have run."
+
 
 def new_id() -> str:
     return str(uuid.uuid4())
@@ -53,7 +55,12 @@ class Call:
 
     def give_up(self) -> None:
         """Model providers refuse a history in which a call has no result."""
-        self.answer("The call has no known result. It may or may not have run.", failed=True)
+        self.answer(_NO_RESULT, failed=True)
+
+    @property
+    def is_given_up(self) -> bool:
+        """Told by its words, since a snapshot may echo that result under another id."""
+        return self.result is not None and self.result["content"] == _NO_RESULT
 
 
 @define(eq=False)

@@ -17,6 +17,7 @@ class Interrupt:
     """Its `entry` is the answer for the next run's `resume`: cancelled, until one is given."""
 
     def __init__(self, wire: Json) -> None:
+        self.wire = wire
         self.id: str = wire["id"]
         self.reason: str = wire.get("reason", "interrupt")
         self.text: str = wire.get("message") or self.reason

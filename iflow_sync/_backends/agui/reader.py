@@ -10,7 +10,7 @@ from ..._base.errors import ProtocolError
 from ..._base.json import Json
 from ..._data.values import Usage
 from ..._turns.turn import Turn
-from . import events, thinking
+from . import events, extras, thinking
 from .chunks import Chunks
 from .order import Order
 from .replay import RunIds
@@ -28,7 +28,7 @@ class Reader:
     def __init__(
         self, turn: Turn, translator: Translator, runs: RunIds, recall: Callable[[Run], None]
     ) -> None:
-        self._has_begun = False
+        self._has_begun = self.is_gateway = False
         self.last: Json | None = None
         """The `RUN_FINISHED` or `RUN_ERROR` of the run that was asked for."""
         self._turn, self._translator, self._runs, self._recall = turn, translator, runs, recall
@@ -106,6 +106,7 @@ class Reader:
     def _route(self, event: Json, size: int) -> None:
         if event["type"] == "RUN_STARTED":
             self._begin(event.get("runId"))
+            self.is_gateway = extras.is_gateway(event)
         elif event["type"] == "RUN_ERROR" and self._is_known:
             # Either the earlier run's own end, or the new one failed before it began.
             self._is_known, self._held = False, []

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from typing import Any
+from urllib.parse import urlencode
 
 from attrs import evolve
 
 from ..._base.deadline import Deadline
 from ..._base.json import Json
+from ..._data.enums import StopReason
 from ..._data.options import Options
 from ..._data.prompt import Prompt
 from ..._transports.http import Http
 from ..._turns.turn import Turn
 from .. import Backend
 from ..http import HttpBackend, Outcome, prompt_text
+from . import extras
 from .events import media_part
 from .exchange import Exchange
 from .history import History, new_id
@@ -47,6 +50,11 @@ class Thread(HttpBackend):
         """Those that the server is waiting on. The next run answers them all."""
         self.withheld: dict[tuple[str, str], bool] = {}
         """By a call's id and name, whether its interrupt was refused. Such a call must not run."""
+        self.is_gateway = self._is_unfinished = False
+
+    def credentials(self, url: str) -> dict[str, str]:
+        joiner = {} if self.options.session_id is None else {extras.JOINER: new_id()}
+        return super().credentials(url) | joiner
 
     @property
     def state(self) -> Any:
@@ -64,7 +72,25 @@ class Thread(HttpBackend):
 
     def run(self, turn: Turn, prompt: Prompt, http: Http) -> Outcome:
         self.withheld.clear()
-        return Exchange(self, turn, http).carry(_user_message(prompt))
+        self._is_unfinished = True
+        outcome = Exchange(self, turn, http).carry(_user_message(prompt))
+        self._is_unfinished = outcome[0] != StopReason.END_TURN
+        return outcome
+
+    def close(self) -> None:
+        self.hang_up()
+        may_wait, self._is_unfinished = self._is_unfinished, False
+        try:
+            if may_wait and self.is_gateway:  # at an interrupt, there is no connection to close
+                self.take_leave("DELETE", f"?{urlencode({'threadId': self.session_id})}")
+        finally:
+            super().close()
+
+    def give_up_calls(self) -> None:
+        paused = {interrupt.call_id for interrupt in self.interrupts}
+        for call in self.messages.unanswered():
+            if call.id not in paused:  # the server gives those their results
+                call.give_up()
 
     def run_input(self) -> Json:
         """The body of the next run."""
@@ -73,9 +99,6 @@ class Thread(HttpBackend):
         for call_id in paused:
             if asked := self.messages.calls.get(call_id or ""):
                 self.withheld[asked.id, asked.name] = call_id in refused
-        for call in self.messages.unanswered():
-            if call.id not in paused:  # the server gives those their results
-                call.give_up()
         options, messages = self.options, self.messages.messages()
         if system := "\n\n".join(
             filter(None, [options.system_prompt, options.append_system_prompt])

@@ -6,6 +6,7 @@ from ..._data.enums import ToolCallStatus
 from ..._data.messages import ToolCallMessage, ToolContent
 from ..._data.values import AgentInfo
 from ..._turns.record import Record
+from . import extras
 from .history import Call
 
 
@@ -29,6 +30,7 @@ class ToolReports:
             call_id,
             call.name,
             call.name,
+            kind=extras.kind(call.wire),
             status=ToolCallStatus.IN_PROGRESS,
             input=call.parsed_arguments() or {},
             agent_info=agent_info,

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from logging import Logger
 
 from ..._base.json import Json
-from ..._data.enums import ToolCallStatus
 from ..._data.messages import AssistantMessage, StateMessage, UnknownMessage, UserMessage
 from ..._data.prompt import Prompt
 from ..._data.values import AgentInfo
 from ..._turns.record import Record
-from . import events, patches
+from . import events, extras, patches
 from .history import Call, Entry, History
 from .state import State
 from .tools import ToolReports
@@ -195,9 +194,8 @@ class Translator:
             self._report_result(result)
 
     def _report_result(self, result: Json) -> None:
-        status = ToolCallStatus.FAILED if "error" in result else ToolCallStatus.COMPLETED
         content = events.blocks(result.get("content", ""))
-        self.tools.end(result["toolCallId"], status, content, self._size)
+        self.tools.end(result["toolCallId"], extras.status(result), content, self._size)
 
     # Snapshots and deltas.
 
@@ -224,7 +222,7 @@ class Translator:
             self.tools.begin(call, self.agent(call.owner))
         self._size = 0
         for call in filter(None, map(history.calls.get, list(self.tools.open))):
-            if call.result:
+            if call.result and not call.is_given_up:
                 self._report_result(call.result)
 
     def _restore_open(self) -> None:
