@@ -23,6 +23,10 @@ def where() -> Place:
     return Place(os.getpid(), [c.pid for c in children if " ".join(c.cmdline()) == command])
 
 
+def end_this_worker(request):
+    os._exit(1)
+
+
 def held_until(event):
     return [ToolCall("wait", output=lambda: str(event.wait(100))), Echo()]
 

@@ -195,6 +195,29 @@ def test_an_error_that_every_job_would_meet_is_raised(script, options, kind, own
         )
 
 
+SLOW_OR_BROKEN = """
+import os, subprocess, sys, time
+if "BROKEN" in os.environ:
+    open("has failed", "w").close()
+    sys.exit(1)
+while not os.path.exists("has failed"):
+    time.sleep(0.2)
+subprocess.run(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("has_executor", [False, True])
+def test_a_failure_to_connect_waits_for_the_jobs_under_way(script, has_executor):
+    agent, pool = script()
+    command = [sys.executable, "-c", SLOW_OR_BROKEN, *agent.command]
+    with ThreadPoolExecutor(2) as threads:
+        options = {"agent": command, "executor": threads if has_executor else None}
+        first, broken, last = pool.map(["a", Job("b", env={"BROKEN": "1"}), "c"], **options)
+        with pytest.raises(AgentConnectionError):
+            list(pool.map(numbered(), env={"BROKEN": "1"}, **options))
+    assert (first, type(broken.error), last) == ("a", AgentConnectionError, "c")
+
+
 def test_a_failing_source_raises_after_the_jobs_before_it(script):
     replies = script()[1].map(str(6 // number) for number in (1, 2, 0))
     assert [next(replies), next(replies)] == ["6", "3"]

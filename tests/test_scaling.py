@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -15,9 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from iflow_sync import AgentError, AuthError, Job
-from iflow_sync.testing import CallTool, Delay, Echo, Fail, ScriptedAgent
-from tests.batch_support import Place, scripted_pools, where
+from iflow_sync import AgentConnectionError, AgentError, AuthError, Job
+from iflow_sync.testing import CallTool, Delay, Echo, Fail, ScriptedAgent, ToolCall
+from tests.batch_support import Place, end_this_worker, held_until, scripted_pools, where
 from tests.real.install import require
 
 script = pytest.fixture(scripted_pools, name="script")
@@ -71,6 +72,55 @@ def test_each_worker_keeps_its_agent_warm(script, start, tmp_path, monkeypatch):
     assert isinstance(failed.error, AgentError)
     assert (again.session_id, again.value) == (fine.session_id, fine.value)
     assert "Shipped with the job" in str(agent.received)
+
+
+def test_dask_sends_no_prompt_again_after_a_worker_dies(script, tmp_path):
+    agent, pool = script(when={"pay": ToolCall("shell", ask=True)}, size=1)
+    with ExitStack() as stack:
+        options = {"agent": None, "url": agent.url, "executor": dask_cluster(stack, tmp_path)}
+        lost, fine = pool.map(["pay", "fine"], on_permission_request=end_this_worker, **options)
+    assert agent.prompts == ["pay", "fine"]
+    assert isinstance(lost.error, AgentConnectionError)
+    assert "retries=" in str(lost.error)
+    assert fine.ok
+
+
+def test_a_closed_dask_client_is_raised(script):
+    from distributed import Client
+
+    local = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=local
+    ) as cluster:
+        pass
+    with pytest.raises(RuntimeError, match="Dask client is closed"):
+        list(script()[1].map(["a"], executor=cluster))
+
+
+def test_a_process_pool_starts_no_job_of_a_closed_batch(script, tmp_path, monkeypatch):
+    release, submitted = threading.Event(), threading.Semaphore(0)
+    agent, pool = script(when={"held": held_until(release)}, size=4)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    class Processes(ProcessPoolExecutor):
+        def submit(self, *call):
+            future = super().submit(*call)
+            submitted.release()
+            return future
+
+    def prompts():
+        for prompt in ("quick", "held", "queued", "queued too"):
+            yield prompt
+            assert submitted.acquire(timeout=60)
+
+    with Processes(1, multiprocessing.get_context("spawn")) as executor, ExitStack() as stack:
+        stack.callback(release.set)
+        replies = pool.map(prompts(), agent=None, url=agent.url, executor=executor)
+        assert next(replies) == "quick"
+        agent.wait_for("session/prompt", 60, count=2)
+        replies.close()
+    assert agent.prompts == ["quick", "held"]
+    assert not list(tmp_path.glob("iflow_sync-*"))
 
 
 def test_a_callback_that_cannot_be_pickled_is_raised(script, tmp_path):

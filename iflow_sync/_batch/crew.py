@@ -22,6 +22,7 @@ from .._turns.turn import CANCEL_GRACE
 from .caller import Caller, await_news
 from .failures import Backoff, is_shared, may_be_about_the_prompt, may_pass
 from .task import Outcome, Task, has_answered, run_in_worker
+from .ticket import ticket_for
 
 _HANDOVER = 2.0  # for another thread to take over, or close, a client that the caller opened
 _MOST_FORBIDDEN = 8  # with no answer at all by then, it is the key and not the prompts
@@ -48,6 +49,8 @@ class Crew:
         self._clients: set[Client] = set()
         self._stopped = Latch()
         self._has_connected = False
+        self._unfinished: list[None] = []  # lists, because counting with them is atomic
+        self._unreached: list[None] = []
         self._patience = NEVER
         self._process = os.getpid()
 
@@ -57,6 +60,7 @@ class Crew:
 
     def submit(self, task: Task, deliver: Callable[[Outcome], None]) -> None:
         """`deliver` is called on one of the crew's threads, unless the job is cancelled."""
+        self._unfinished.append(None)
         self._queue.put((task, deliver))
         if len(self._threads) < self.size:
             # Not a ThreadPoolExecutor, whose threads would keep Python from exiting.
@@ -113,6 +117,7 @@ class Crew:
                 while item := self._queue.get():
                     task, deliver = item
                     deliver(self._run(task))
+                    self._unfinished.pop()
                     self.caller.wake()
         except BaseException as error:
             self.stop(error)
@@ -124,7 +129,8 @@ class Crew:
         while True:
             outcome = self._attempt(task)
             reply, error = outcome.reply, outcome.reply.error
-            self._has_connected |= outcome.has_connected
+            if outcome.has_connected:
+                self._note_connection()
             if reply.ok:
                 self.has_answers = True
             if error is None and (reply.ok or not self._stopped.is_set):
@@ -145,8 +151,21 @@ class Crew:
             self._forbidden += 1
             if self.has_answers or self._forbidden < _MOST_FORBIDDEN:
                 return False
-        is_reached = self._has_connected or any(map(has_answered, list(self._clients)))
-        return is_shared(task, outcome, is_reached)
+        if is_shared(task, outcome, any_has_connected=True):
+            return True
+        return is_shared(task, outcome, any_has_connected=False) and not self._any_connects()
+
+    def _any_connects(self) -> bool:
+        """Wait until a job has reached the agent, or all that are under way have failed to."""
+        self._unreached.append(None)
+        while True:
+            have_all_failed = len(self._unreached) >= min(len(self._unfinished), self.size)
+            if any(map(has_answered, list(self._clients))):
+                self._note_connection()
+            if self._has_connected or have_all_failed:
+                return self._has_connected
+            self._stopped.wait(SLICE)
+            self._check_not_stopped()
 
     def _attempt(self, task: Task) -> Outcome:
         keeper = functools.partial(self.caller.holding_up, threading.current_thread())
@@ -175,13 +194,17 @@ class Crew:
             self._clients.discard(client)
 
     def _there(self, task: Task, executor: Executor) -> Outcome:
-        future = executor.submit(run_in_worker, task, os.urandom(16).hex())
-        while not future.done():  # `wait` alone misses a future that the executor dropped
-            if self._stopped.is_set:
-                future.cancel()
-                raise _Stopped
-            wait([future], SLICE)
-        return future.result()
+        ticket = ticket_for(executor)
+        try:
+            future = executor.submit(run_in_worker, task, ticket)
+            while not future.done():  # `wait` alone misses a future that the executor dropped
+                if self._stopped.is_set:
+                    future.cancel()
+                    raise _Stopped
+                wait([future], SLICE)
+            return future.result()
+        finally:
+            ticket.withdraw()
 
     def _note_connection(self) -> None:
         self._has_connected = True

@@ -15,6 +15,7 @@ from .._data.enums import StopReason
 from .._data.prompt import Prompt
 from .._data.reply import Reply
 from .._keywords import Keywords
+from .ticket import Ticket
 
 
 @frozen
@@ -67,9 +68,14 @@ class Task:
             dispose(client)
 
 
-def run_in_worker(task: Task, _unique: str) -> Outcome:
-    """Dask runs equal calls only once, so each call has an argument that is like no other."""
-    return task.attempt(task.client())
+def run_in_worker(task: Task, ticket: Ticket) -> Outcome:
+    if ticket.use():
+        return task.attempt(task.client())
+    error = AgentConnectionError(
+        "The worker that began this job was lost, and its prompt may have run. "
+        "If it is safe to run twice, pass retries=."
+    )
+    return Outcome(failed(error), has_connected=True, was_sent=True)
 
 
 def has_answered(client: Client) -> bool:
