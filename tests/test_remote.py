@@ -24,8 +24,10 @@ from iflow_sync import (
     AgentTimeoutError,
     Client,
     Docker,
+    Pool,
     UnsupportedOptionError,
 )
+from iflow_sync._agents import remote_process
 from iflow_sync.testing import Exit, ScriptedAgent, ToolCall
 
 from .real.install import require
@@ -268,6 +270,46 @@ def test_a_refused_key_asks_for_no_password(ssh, agent, tmp_path):
         Client(agent=agent.command, remote=evolve(ssh, identity_file=tmp_path / "other")).connect()
 
 
+def test_a_batch_may_be_wider_than_sshd_lets_log_in_at_once(ssh, agent):
+    prompts = [f"p{number}" for number in range(16)]
+    with Pool(16, agent=agent.command, remote=ssh, cwd="/") as pool:
+        assert list(pool.map(prompts)) == prompts
+
+
+def behind_proxy(ssh, folder, script):
+    """`script` runs for each connection, after a line is added to the file `dials`."""
+    (folder / "proxy").write_text(f"cd {shlex.quote(str(folder))}; echo >>dials\n{script}")
+    proxy = shlex.join(["bash", str(folder / "proxy")])
+    return evolve(ssh, options={**dict(ssh.options), "ProxyCommand": proxy})
+
+
+def test_every_connection_that_is_turned_away_is_made_again(ssh, tmp_path):
+    script = "rmdir open 2>/dev/null || exec mkdir open\n"
+    script += f"exec 3<>/dev/tcp/127.0.0.1/{ssh.port}; cat <&3 & exec cat >&3"
+    assert allowed_paths(["a"], remote=behind_proxy(ssh, tmp_path, script)) == ["a"]
+    assert len((tmp_path / "dials").read_text()) == 2 * 3  # the folder, the agent and the links
+
+
+@pytest.mark.parametrize(("script", "dials"), [("", 3), ("echo Permission denied >&2", 1)])
+def test_dialling_again_ends_and_spares_a_jump_host(ssh, tmp_path, monkeypatch, script, dials):
+    monkeypatch.setattr(remote_process, "_PAUSES", (0, 0))
+    with pytest.raises(AgentConnectionError, match="No connection to the agent"):
+        Client(agent="demo", remote=behind_proxy(ssh, tmp_path, script)).connect()
+    assert len((tmp_path / "dials").read_text()) == dials
+
+
+def test_ssh_options_may_be_booleans_numbers_and_paths(ssh, agent, tmp_path):
+    options = {"Compression": True, "ConnectionAttempts": 2, "IdentityAgent": tmp_path / "none"}
+    remote = evolve(ssh, options={**options, "RequestTTY": False})
+    assert Client(agent=agent.command, remote=remote, cwd="/").chat("Hello") == "Hello"
+
+
+@pytest.mark.parametrize("option", ["add_dirs", "file_allowed_dirs"])
+def test_a_folder_below_a_tilde_is_refused(option):
+    with pytest.raises(ValueError, match=f"Bad {option}=.*absolute path"):
+        Client(agent="qwen", remote=SSH("host"), **{option: ["/srv", Path("~/lib")]})
+
+
 def test_a_silent_host_times_out(ssh, agent):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         remote = evolve(ssh, port=silent.getsockname()[1])
@@ -425,11 +467,29 @@ def test_what_is_served_on_this_machine_is_refused(docker, agent):
         lambda: Docker("--help"),
         lambda: Docker("image", run_args=["--name=mine"]),
         lambda: Docker("image", user="-v"),
+        lambda: Docker("image", volumes={".": "src"}),
     ],
 )
 def test_bad_values_are_refused(make):
     with pytest.raises(ValueError, match=r"^Bad "):
         make()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (Docker, "volumes", [".:/src"]),
+        (Docker, "volumes", ".:/src"),
+        (Docker, "volumes", {".": {"bind": "/src", "mode": "ro"}}),
+        (Docker, "run_args", {"--memory": "2g"}),
+        (SSH, "options", ["-v"]),
+        (SSH, "options", {"SendEnv": ["A", "B"]}),
+        (SSH, "options", {"ProxyJump": None}),
+    ],
+)
+def test_a_value_of_the_wrong_shape_is_shown_the_right_one(kind, name, value):
+    with pytest.raises(TypeError, match=f"^Bad {name}: expected .* such as"):
+        kind("name", **{name: value})
 
 
 def test_remotes_are_values(tmp_path):

@@ -8,7 +8,8 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from attrs import Attribute, field, frozen
 
@@ -44,6 +45,9 @@ _SSH_ADVICE = {
     "Permission denied": "No password can be typed here. "
     "Load a key into ssh-agent, or pass identity_file=.",
 }
+# How ssh reports a server that hangs up at once, as sshd does to some logins past MaxStartups.
+_HUNG_UP = re.compile(r"_exchange_identification|banner exchange|Connection (closed|reset) by")
+_OTHER_CAUSE = re.compile(r"denied|fail|refused|resolve|timed out|invalid")  # a jump host's too
 
 
 class Remote(Protocol):
@@ -58,6 +62,7 @@ class ShellRemote(ABC):
     """A place where a local command can start a POSIX shell."""
 
     __slots__ = ()
+    may_be_crowded: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -75,6 +80,10 @@ class ShellRemote(ABC):
     def advice(self, stderr: str) -> str:
         """What to do about a failure of that command."""
         return ""
+
+    def is_crowded(self, stderr: str) -> bool:
+        """Whether that command was turned away, and may get through in a moment."""
+        return False
 
     def working_folder(self, cwd: str, deadline: Deadline) -> str:
         if posixpath.isabs(cwd):  # which spares a connection
@@ -127,8 +136,23 @@ def _optional_path(path: _Path | None) -> str | None:
     return None if path is None else _local_path(path)
 
 
-def _ssh_options(options: Mapping[str, str | int] | _Pairs) -> _Pairs:
-    pairs = tuple((name, str(value)) for name, value in dict(options).items())
+def _pairs(given: Any, name: str, example: str, *other_values: type) -> list[tuple[Any, Any]]:
+    """The items of a mapping whose keys and values are text or paths. `evolve` passes pairs."""
+    text = (str, os.PathLike)
+    with suppress(TypeError, ValueError):
+        pairs = list(dict(given or ()).items())
+        fit = (isinstance(k, text) and isinstance(v, (*text, *other_values)) for k, v in pairs)
+        if all(fit) and not isinstance(given, list):  # dict() would split ["-v"] in two
+            return pairs
+    raise TypeError(f"Bad {name}: expected a dict such as {example}.")
+
+
+def _ssh_options(options: Mapping[str, _Path | int] | _Pairs | None) -> _Pairs:
+    given = _pairs(options, "options", "{'ProxyJump': 'bastion', 'Compression': True}", int)
+    pairs = tuple(
+        (str(name), ("yes" if value else "no") if isinstance(value, bool) else str(value))
+        for name, value in given
+    )
     for name, _ in pairs:
         if not name.isalnum() or name.lower() in map(str.lower, _FIXED_SSH_OPTIONS):
             raise ValueError(
@@ -138,13 +162,21 @@ def _ssh_options(options: Mapping[str, str | int] | _Pairs) -> _Pairs:
     return pairs
 
 
-def _volumes(volumes: Mapping[Any, str] | _Pairs) -> _Pairs:
+def _volumes(volumes: Mapping[Any, _Path] | _Pairs | None) -> _Pairs:
+    given = _pairs(volumes, "volumes", "{'.': '/src:ro'}")
     # Docker would create a missing folder, and give it to root.
-    return tuple((_local_path(here), there) for here, there in dict(volumes).items())
+    pairs = tuple((_local_path(here), os.fspath(there)) for here, there in given)
+    for here, there in pairs:
+        if ":" in os.path.splitdrive(here)[1] or not there.startswith("/"):
+            raise ValueError(
+                f"Bad volumes: Docker cannot mount {here} at {there!r}. "
+                "The first must have no ':', and the second must start with '/'."
+            )
+    return pairs
 
 
 def _words(words: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(words, str):
+    if isinstance(words, (str, bytes, Mapping)) or not isinstance(words, Iterable):
         raise TypeError("Bad run_args: expected a list, such as ['--memory', '2g'].")
     given = tuple(map(str, words))
     if any(word.partition("=")[0] == "--name" for word in given):
@@ -163,6 +195,8 @@ class SSH(ShellRemote):
 
     `options` are those of ssh_config, such as `{"ProxyJump": "bastion"}`.
     """
+
+    may_be_crowded: ClassVar[bool] = True
 
     host: str = field(validator=_check_name)
     user: str | None = field(default=None, kw_only=True, validator=_check_name)
@@ -196,6 +230,9 @@ class SSH(ShellRemote):
 
     def advice(self, stderr: str) -> str:
         return next((advice for sign, advice in _SSH_ADVICE.items() if sign in stderr), "")
+
+    def is_crowded(self, stderr: str) -> bool:
+        return bool(_HUNG_UP.search(stderr)) and not _OTHER_CAUSE.search(stderr)
 
 
 def _ssh_path(path: str) -> str:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import random
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from attrs import evolve
 
 from .._base.deadline import Deadline
 from .._base.environment import variables
 from .._base.errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
-from .._base.threads import Latch
+from .._base.threads import Latch, spawn
 from .._data.options import MEBIBYTE, Options
 from .._transports import Transport
 from .._transports.process import Process
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 _TIME_TO_CLEAN_UP = 4.0
 _TIME_TO_FOLLOW_LINKS = 5.0
 _LONGEST_PATH = 4096
+_TIME_TO_BE_TURNED_AWAY = 5.0  # a server does that at once, before any handshake
+_PAUSES = (0.2, 0.4, 0.8, *[1.6] * 9)
 
 
 class _Carrier(Process):
@@ -35,6 +39,22 @@ class _Carrier(Process):
         # A jump host's ssh does not inherit BatchMode. With no terminal, it would open a dialog.
         env = variables() | {"SSH_ASKPASS_REQUIRE": "never"}
         super().__init__(command, env=env, cwd=os.getcwd())
+        self.heard = Latch()
+        """Set at the remote side's first byte, which carries nothing, or at the end."""
+        self._has_spoken = False
+        self._threads.append(spawn("greeting", self._hear))
+
+    def _hear(self) -> None:
+        try:
+            self._has_spoken = bool(self.stdout and self.stdout.read(1))
+        finally:
+            self.heard.set()
+
+    def refusal(self, deadline: Deadline) -> str:
+        """Its stderr, if it soon ends with no word from the remote side."""
+        is_heard = self.heard.wait(min(_TIME_TO_BE_TURNED_AWAY, deadline.remaining()))
+        has_ended = is_heard and not self._has_spoken and self.wait(_TIME_TO_CLEAN_UP)
+        return (self.exit_error().stderr or "") if has_ended else ""
 
     def close(self, grace: float = _TIME_TO_CLEAN_UP) -> None:
         """The end of stdin ends the remote tree, and this process exits once that is done."""
@@ -44,11 +64,29 @@ class _Carrier(Process):
         super().close(min(grace, 1))
 
 
+_C = TypeVar("_C", bound=_Carrier)
+
+
+def _dial(remote: ShellRemote, start: Callable[[], _C], deadline: Deadline) -> _C:
+    """Start a carrier, and again while a crowded server turns it away. Nothing is sent yet."""
+    for longest in _PAUSES if remote.may_be_crowded else ():
+        carrier, pause = start(), random.uniform(longest / 2, longest)
+        try:
+            if not remote.is_crowded(carrier.refusal(deadline)) or deadline.remaining() < 2 * pause:
+                return carrier
+        except BaseException:
+            carrier.close(0)
+            raise
+        carrier.close(0)
+        time.sleep(pause)
+    return start()
+
+
 class AgentCarrier(_Carrier):
     """Carries an agent. A second shell beside it, opened at the first need, follows links."""
 
     def __init__(self, remote: ShellRemote, name: str, scratch: str, options: Options) -> None:
-        self._remote, self._scratch, self._log = remote, scratch, options.log
+        self._remote, self._scratch, self._options = remote, scratch, options
         self._command_beside = remote.command_beside(LOADER, name)
         self._beside: _Answerer | None = None
         super().__init__(remote.command(LOADER, name))
@@ -59,14 +97,15 @@ class AgentCarrier(_Carrier):
             return None
         try:
             if self._beside is None or self._beside.cause:
-                self._beside = _Answerer(self._remote, self._command_beside, MEBIBYTE)
+                deadline = _time_to_connect(self._options)
+                self._beside = _Answerer(self._remote, self._command_beside, MEBIBYTE, deadline)
             if not self.alive:  # `close` may have missed it
                 self._beside.close()
             question = remote_script.real_paths_question(paths, self._scratch)
             return self._beside.answer(question, Deadline(_TIME_TO_FOLLOW_LINKS, ""))
         except (IFlowError, ValueError) as error:
             why = "It did not answer in time." if isinstance(error, AgentTimeoutError) else error
-            self._log.warning("Links cannot be followed %s. %s", self._remote.place, why)
+            self._options.log.warning("Links cannot be followed %s. %s", self._remote.place, why)
             return None
 
     def close(self, grace: float = _TIME_TO_CLEAN_UP) -> None:
@@ -84,7 +123,12 @@ class _Shell(StdioTransport):
         self, remote: ShellRemote, carrier: _Carrier, limit: int, cwd: str = "", missing: str = ""
     ) -> None:
         self._remote, self._cwd, self._missing = remote, cwd, missing
+        self._heard = carrier.heard
         super().__init__(carrier, max_message_size=limit)
+
+    def _read(self) -> bytes:
+        self._heard.wait(None)
+        return super()._read()
 
     def _loss(self) -> IFlowError:
         loss, place = super()._loss(), self._remote.place
@@ -103,12 +147,14 @@ class _Shell(StdioTransport):
 class _Answerer:
     """A remote shell that answers one question at a time."""
 
-    def __init__(self, remote: ShellRemote, command: list[str], limit: int) -> None:
+    def __init__(
+        self, remote: ShellRemote, command: list[str], limit: int, deadline: Deadline
+    ) -> None:
         self.cause: IFlowError | None = None
         self._answer = b""
         self._answered = Latch()
         self._answered.set()
-        self._carrier = _Carrier(command)
+        self._carrier = _dial(remote, lambda: _Carrier(command), deadline)
         self._shell = _Shell(remote, self._carrier, limit)
         self._shell.send(ANSWERER)
         self._shell.start(self._on_line, self._on_end)
@@ -156,7 +202,9 @@ def start_agent(remote: ShellRemote, profile: Profile, site: Site) -> tuple[Proc
         f"set PATH in env=, since no login profile is read. {profile.install}"
     ).strip()
     options.log.info("Starting %s %s", launch.command[0], remote.place)
-    carrier = AgentCarrier(remote, name, scratch, options)
+    carrier = _dial(
+        remote, lambda: AgentCarrier(remote, name, scratch, options), _time_to_connect(options)
+    )
     shell = _Shell(remote, carrier, options.max_message_size, options.cwd, missing)
     shell.send(script)
     return carrier, shell
@@ -164,7 +212,7 @@ def start_agent(remote: ShellRemote, profile: Profile, site: Site) -> tuple[Proc
 
 def resolve_folder(remote: ShellRemote, cwd: str, deadline: Deadline) -> str:
     """Ask the remote side for the absolute path of a folder."""
-    with closing(_Answerer(remote, remote.command(LOADER), MEBIBYTE)) as shell:
+    with closing(_Answerer(remote, remote.command(LOADER), MEBIBYTE, deadline)) as shell:
         if found := shell.answer(remote_script.folder_question(cwd), deadline):
             return found[0]
     raise AgentConnectionError(_no_folder(remote, cwd))
@@ -172,14 +220,18 @@ def resolve_folder(remote: ShellRemote, cwd: str, deadline: Deadline) -> str:
 
 def survey(remote: ShellRemote, options: Options, questions: Iterable[str]) -> dict[str, str]:
     steps = remote_script.environment_steps(options.environment, inherit_env=options.inherit_env)
-    deadline = Deadline(options.connect_timeout, "connect_timeout")
-    with closing(_Answerer(remote, remote.command(LOADER), options.max_message_size)) as shell:
+    deadline, limit = _time_to_connect(options), options.max_message_size
+    with closing(_Answerer(remote, remote.command(LOADER), limit, deadline)) as shell:
         fields = shell.answer("; ".join((*steps, *questions)), deadline)
     if fields is None:
         raise AgentConnectionError(
             f"The agent's settings cannot be checked {remote.place}. Are od and tr on PATH there?"
         )
     return dict(zip(fields[::2], fields[1::2], strict=True))
+
+
+def _time_to_connect(options: Options) -> Deadline:
+    return Deadline(options.connect_timeout, "connect_timeout")
 
 
 def _no_folder(remote: ShellRemote, cwd: str) -> str:

@@ -1,8 +1,8 @@
 """The shell scripts that run on the remote side.
 
-The command line there is always `LOADER`. It reads the real script as the first line of stdin, so
-keys, prompts and paths appear in no process list and pass through no login shell. `read` takes
-one byte at a time, which leaves the rest of stdin to the agent.
+The command line there is always `LOADER`. It prints an empty line, to show that it runs, and reads
+the real script as the first line of stdin. So keys, prompts and paths appear in no process list and
+pass through no login shell. `read` takes one byte at a time, which leaves the rest to the agent.
 
 A *question* is a script that prints fields, each ended by NUL, for a shell that runs `ANSWERER`.
 """
@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 
 from .profile import Launch
 
-LOADER = 'IFS= read -r _script && eval "$_script"'
+LOADER = 'echo; IFS= read -r _script && eval "$_script"'
 NO_PROGRAM = "iflow_sync: no such program"
 NO_FOLDER = "iflow_sync: no such folder"
 ANSWER_IS = "iflow_sync: the answer is "
