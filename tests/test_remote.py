@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -315,6 +316,20 @@ def test_a_silent_host_times_out(ssh, agent):
         remote = evolve(ssh, port=silent.getsockname()[1])
         with pytest.raises(AgentTimeoutError):
             Client(agent=agent.command, remote=remote, connect_timeout=0.5).connect()
+
+
+def test_closing_hangs_up_on_a_silent_host(ssh, agent, monkeypatch):
+    monkeypatch.setattr(remote_process, "_TIME_TO_BE_TURNED_AWAY", 600)
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as thread:
+        remote = evolve(ssh, port=silent.getsockname()[1])
+        client = Client(agent=agent.command, remote=remote, connect_timeout=600)
+        connecting = thread.submit(client.connect)
+        with silent.accept()[0] as peer:
+            client.close()
+            peer.settimeout(60)
+            while peer.recv(1024):
+                pass
+        assert isinstance(connecting.exception(60), AgentConnectionError)
 
 
 def test_a_missing_image_or_docker_is_explained(docker, agent, monkeypatch):

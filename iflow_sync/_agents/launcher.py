@@ -29,12 +29,14 @@ def environment(launch: Launch, options: Options) -> dict[str, str]:
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def start_on_stdio(profile: Profile, site: Site) -> tuple[Process, Transport]:
+def start_on_stdio(
+    profile: Profile, site: Site, is_given_up: Callable[[], bool]
+) -> tuple[Process, Transport]:
     from .._transports.stdio import StdioTransport
 
     options = profile.options
     if options.remote is not None:
-        return options.remote.start(profile, site)
+        return options.remote.start(profile, site, is_given_up)
     process = start(profile, site)
     return process, StdioTransport(process, max_message_size=options.max_message_size)
 

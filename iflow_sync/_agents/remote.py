@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -53,7 +53,9 @@ _OTHER_CAUSE = re.compile(r"denied|fail|refused|resolve|timed out|invalid")  # a
 class Remote(Protocol):
     def __hash__(self) -> int: ...
     def working_folder(self, cwd: str, deadline: Deadline) -> str: ...
-    def start(self, profile: Profile, site: Site) -> tuple[Process, Transport]: ...
+    def start(
+        self, profile: Profile, site: Site, is_given_up: Callable[[], bool]
+    ) -> tuple[Process, Transport]: ...
     def real_paths(self, agent: Process, paths: list[str]) -> list[str] | None: ...
     def survey(self, options: Options, *questions: str) -> dict[str, str]: ...
 
@@ -92,10 +94,12 @@ class ShellRemote(ABC):
 
         return resolve_folder(self, cwd, deadline)
 
-    def start(self, profile: Profile, site: Site) -> tuple[Process, Transport]:
+    def start(
+        self, profile: Profile, site: Site, is_given_up: Callable[[], bool]
+    ) -> tuple[Process, Transport]:
         from .remote_process import start_agent
 
-        return start_agent(self, profile, site)
+        return start_agent(self, profile, site, is_given_up)
 
     def real_paths(self, agent: Process, paths: list[str]) -> list[str] | None:
         """Follow links where a process from `start` runs. `None` if that fails."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import random
 import sys
-import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
 from attrs import evolve
 
-from .._base.deadline import Deadline
+from .._base.deadline import SLICE, Deadline
 from .._base.environment import variables
 from .._base.errors import AgentConnectionError, AgentNotFoundError, AgentTimeoutError, IFlowError
 from .._base.threads import Latch, spawn
@@ -50,9 +49,10 @@ class _Carrier(Process):
         finally:
             self.heard.set()
 
-    def refusal(self, deadline: Deadline) -> str:
+    def refusal(self, deadline: Deadline, is_given_up: Callable[[], bool]) -> str:
         """Its stderr, if it soon ends with no word from the remote side."""
-        is_heard = self.heard.wait(min(_TIME_TO_BE_TURNED_AWAY, deadline.remaining()))
+        brief = Deadline(min(_TIME_TO_BE_TURNED_AWAY, deadline.remaining()), "")
+        is_heard = _wait(self.heard, brief, is_given_up)
         has_ended = is_heard and not self._has_spoken and self.wait(_TIME_TO_CLEAN_UP)
         return (self.exit_error().stderr or "") if has_ended else ""
 
@@ -67,18 +67,31 @@ class _Carrier(Process):
 _C = TypeVar("_C", bound=_Carrier)
 
 
-def _dial(remote: ShellRemote, start: Callable[[], _C], deadline: Deadline) -> _C:
+def _wait(event: Latch, limit: Deadline, is_given_up: Callable[[], bool]) -> bool:
+    while not event.wait(min(SLICE, limit.remaining())) and limit.remaining():
+        if is_given_up():
+            raise AgentConnectionError("The client was closed while it was connecting.")
+    return event.is_set
+
+
+def _dial(
+    remote: ShellRemote,
+    start: Callable[[], _C],
+    deadline: Deadline,
+    is_given_up: Callable[[], bool] = lambda: False,
+) -> _C:
     """Start a carrier, and again while a crowded server turns it away. Nothing is sent yet."""
     for longest in _PAUSES if remote.may_be_crowded else ():
         carrier, pause = start(), random.uniform(longest / 2, longest)
         try:
-            if not remote.is_crowded(carrier.refusal(deadline)) or deadline.remaining() < 2 * pause:
+            refusal = carrier.refusal(deadline, is_given_up)
+            if not remote.is_crowded(refusal) or deadline.remaining() < 2 * pause:
                 return carrier
         except BaseException:
             carrier.close(0)
             raise
         carrier.close(0)
-        time.sleep(pause)
+        _wait(Latch(), Deadline(pause, ""), is_given_up)
     return start()
 
 
@@ -188,7 +201,9 @@ class _Answerer:
         self._answered.set()
 
 
-def start_agent(remote: ShellRemote, profile: Profile, site: Site) -> tuple[Process, Transport]:
+def start_agent(
+    remote: ShellRemote, profile: Profile, site: Site, is_given_up: Callable[[], bool]
+) -> tuple[Process, Transport]:
     options, unique = profile.options, os.urandom(12).hex()
     name, mark = f"iflow_sync-{unique}", f"IFLOW_SYNC_REMOTE_{unique}"
     scratch = f"/tmp/{name}"
@@ -203,7 +218,10 @@ def start_agent(remote: ShellRemote, profile: Profile, site: Site) -> tuple[Proc
     ).strip()
     options.log.info("Starting %s %s", launch.command[0], remote.place)
     carrier = _dial(
-        remote, lambda: AgentCarrier(remote, name, scratch, options), _time_to_connect(options)
+        remote,
+        lambda: AgentCarrier(remote, name, scratch, options),
+        _time_to_connect(options),
+        is_given_up,
     )
     shell = _Shell(remote, carrier, options.max_message_size, options.cwd, missing)
     shell.send(script)

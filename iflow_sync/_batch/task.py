@@ -36,7 +36,7 @@ class Task:
 
     def client(self, adapt: Callable[[Callbacks], Callbacks] = lambda same: same) -> Client:
         settings, callbacks = split(self.options)
-        settings.pool = self.pool
+        settings.pool, settings.has_media = self.pool, self.prompt.has_media
         return Client._over(backend_for(settings), adapt(callbacks), None)
 
     def attempt(self, client: Client, on_connect: Callable[[], None] = lambda: None) -> Outcome:

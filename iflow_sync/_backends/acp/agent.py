@@ -117,7 +117,9 @@ class Agent:
             site.token, site.relay_token, endpoint.api_key if endpoint else None
         )
         if choice.port is None:
-            self.process, transport = launcher.start_on_stdio(choice.profile, site)
+            self.process, transport = launcher.start_on_stdio(
+                choice.profile, site, lambda: self.is_closed
+            )
             return transport
         self._server = launcher.PortServer(choice.profile, site)
         transport = self._server.connect(deadline, lambda: self.is_closed)
