@@ -318,11 +318,13 @@ def test_a_silent_host_times_out(ssh, agent):
             Client(agent=agent.command, remote=remote, connect_timeout=0.5).connect()
 
 
-def test_closing_hangs_up_on_a_silent_host(ssh, agent, monkeypatch):
-    monkeypatch.setattr(remote_process, "_TIME_TO_BE_TURNED_AWAY", 600)
+@pytest.mark.parametrize("cwd", ["/", "~"])
+@pytest.mark.parametrize("patience", [0, 600])
+def test_closing_hangs_up_on_a_silent_host(ssh, agent, monkeypatch, cwd, patience):
+    monkeypatch.setattr(remote_process, "_TIME_TO_BE_TURNED_AWAY", patience)
     with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(1) as thread:
         remote = evolve(ssh, port=silent.getsockname()[1])
-        client = Client(agent=agent.command, remote=remote, connect_timeout=600)
+        client = Client(agent=agent.command, remote=remote, cwd=cwd, connect_timeout=90)
         connecting = thread.submit(client.connect)
         with silent.accept()[0] as peer:
             client.close()

@@ -52,7 +52,7 @@ _OTHER_CAUSE = re.compile(r"denied|fail|refused|resolve|timed out|invalid")  # a
 
 class Remote(Protocol):
     def __hash__(self) -> int: ...
-    def working_folder(self, cwd: str, deadline: Deadline) -> str: ...
+    def working_folder(self, options: Options, deadline: Deadline) -> str: ...
     def start(
         self, profile: Profile, site: Site, is_given_up: Callable[[], bool]
     ) -> tuple[Process, Transport]: ...
@@ -87,12 +87,12 @@ class ShellRemote(ABC):
         """Whether that command was turned away, and may get through in a moment."""
         return False
 
-    def working_folder(self, cwd: str, deadline: Deadline) -> str:
-        if posixpath.isabs(cwd):  # which spares a connection
-            return posixpath.normpath(cwd)
+    def working_folder(self, options: Options, deadline: Deadline) -> str:
+        if posixpath.isabs(options.cwd):  # which spares a connection
+            return posixpath.normpath(options.cwd)
         from .remote_process import resolve_folder
 
-        return resolve_folder(self, cwd, deadline)
+        return resolve_folder(self, options, deadline)
 
     def start(
         self, profile: Profile, site: Site, is_given_up: Callable[[], bool]

@@ -78,7 +78,7 @@ def _dial(
     remote: ShellRemote,
     start: Callable[[], _C],
     deadline: Deadline,
-    is_given_up: Callable[[], bool] = lambda: False,
+    is_given_up: Callable[[], bool],
 ) -> _C:
     """Start a carrier, and again while a crowded server turns it away. Nothing is sent yet."""
     for longest in _PAUSES if remote.may_be_crowded else ():
@@ -111,7 +111,9 @@ class AgentCarrier(_Carrier):
         try:
             if self._beside is None or self._beside.cause:
                 deadline = _time_to_connect(self._options)
-                self._beside = _Answerer(self._remote, self._command_beside, MEBIBYTE, deadline)
+                self._beside = _Answerer(
+                    self._remote, self._command_beside, MEBIBYTE, deadline, lambda: not self.alive
+                )
             if not self.alive:  # `close` may have missed it
                 self._beside.close()
             question = remote_script.real_paths_question(paths, self._scratch)
@@ -161,13 +163,19 @@ class _Answerer:
     """A remote shell that answers one question at a time."""
 
     def __init__(
-        self, remote: ShellRemote, command: list[str], limit: int, deadline: Deadline
+        self,
+        remote: ShellRemote,
+        command: list[str],
+        limit: int,
+        deadline: Deadline,
+        is_given_up: Callable[[], bool],
     ) -> None:
         self.cause: IFlowError | None = None
+        self._is_given_up = is_given_up
         self._answer = b""
         self._answered = Latch()
         self._answered.set()
-        self._carrier = _dial(remote, lambda: _Carrier(command), deadline)
+        self._carrier = _dial(remote, lambda: _Carrier(command), deadline, is_given_up)
         self._shell = _Shell(remote, self._carrier, limit)
         self._shell.send(ANSWERER)
         self._shell.start(self._on_line, self._on_end)
@@ -180,7 +188,8 @@ class _Answerer:
         self._answered = Latch()
         if not self.cause:
             self._shell.send(line)
-            deadline.wait(self._answered.wait, "connect")
+            if not _wait(self._answered, deadline, self._is_given_up):
+                raise deadline.error("connect")
         if self.cause:
             raise self.cause
         *fields, end = self._answer.decode(errors="surrogateescape").split("\0")
@@ -228,24 +237,29 @@ def start_agent(
     return carrier, shell
 
 
-def resolve_folder(remote: ShellRemote, cwd: str, deadline: Deadline) -> str:
+def resolve_folder(remote: ShellRemote, options: Options, deadline: Deadline) -> str:
     """Ask the remote side for the absolute path of a folder."""
-    with closing(_Answerer(remote, remote.command(LOADER), MEBIBYTE, deadline)) as shell:
-        if found := shell.answer(remote_script.folder_question(cwd), deadline):
+    with _asking(remote, options, deadline) as shell:
+        if found := shell.answer(remote_script.folder_question(options.cwd), deadline):
             return found[0]
-    raise AgentConnectionError(_no_folder(remote, cwd))
+    raise AgentConnectionError(_no_folder(remote, options.cwd))
 
 
 def survey(remote: ShellRemote, options: Options, questions: Iterable[str]) -> dict[str, str]:
     steps = remote_script.environment_steps(options.environment, inherit_env=options.inherit_env)
-    deadline, limit = _time_to_connect(options), options.max_message_size
-    with closing(_Answerer(remote, remote.command(LOADER), limit, deadline)) as shell:
+    deadline = _time_to_connect(options)
+    with _asking(remote, options, deadline) as shell:
         fields = shell.answer("; ".join((*steps, *questions)), deadline)
     if fields is None:
         raise AgentConnectionError(
             f"The agent's settings cannot be checked {remote.place}. Are od and tr on PATH there?"
         )
     return dict(zip(fields[::2], fields[1::2], strict=True))
+
+
+def _asking(remote: ShellRemote, options: Options, deadline: Deadline) -> closing[_Answerer]:
+    command, limit = remote.command(LOADER), options.max_message_size
+    return closing(_Answerer(remote, command, limit, deadline, options.is_given_up))
 
 
 def _time_to_connect(options: Options) -> Deadline:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
-from attrs import NOTHING, Factory, define, fields_dict
+from attrs import NOTHING, Factory, define, field, fields_dict
 
 from .._base.environment import variables
 from .._base.errors import UnsupportedOptionError
@@ -93,6 +93,8 @@ class Options:
     secrets: Secrets | None = None
     pool: str | None = None
     """Marks the conversations of one `Pool`, which share agents only with each other."""
+    is_given_up: Callable[[], bool] = field(default=lambda: False, init=False)
+    """Whether the conversation has been closed, for the steps that come before its agent."""
     has_media: bool = False
     """A prompt has an image or a sound, which some agents must know when they start."""
     hands_over: bool = False

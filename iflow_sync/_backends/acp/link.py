@@ -50,7 +50,9 @@ class Link:
     def connect(self, deadline: Deadline, tap: Tap | None) -> None:
         options = self._options
         if options.remote is not None:
-            options.cwd = options.remote.working_folder(options.cwd, deadline)
+            released = self._released
+            options.is_given_up = lambda: released.is_set
+            options.cwd = options.remote.working_folder(options, deadline)
         choice = choose(options)
         self.profile, is_started = choice.profile, choice.url is None
         is_known = type(self.profile) is not Profile
