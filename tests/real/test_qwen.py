@@ -219,6 +219,7 @@ def test_it_is_served_on_a_port_behind_a_token_and_attached_to(rig):
 
 
 @pytest.mark.agents("qwen")
+@pytest.mark.timeout(300)  # its own waits between attempts are random, and pass a minute
 def test_a_model_that_cannot_be_reached_is_named_as_the_cause(rig):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
