@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from ._backends import Backend, backend_for
-from ._base.deadline import NEVER, Deadline
+from ._base.deadline import NEVER, Deadline, turn_deadline
 from ._base.errors import IFlowError, UnsupportedOptionError
 from ._conversation import Conversation
 from ._data import options as _options
@@ -231,7 +231,7 @@ class Client:
 
     def _deadline(self, timeout: float | None) -> Deadline:
         seconds = self._options.timeout if timeout is None else _options.timeout(timeout)
-        return NEVER if seconds is None else Deadline(seconds, "timeout")
+        return turn_deadline(seconds)
 
     def _start(self, prompt: Prompt, output: Any, limit: Deadline | None) -> Run:
         conversation, deadline = self._conversation, limit or self._deadline(None)

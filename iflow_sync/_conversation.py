@@ -72,8 +72,7 @@ class Conversation:
         return not (self._is_open or self._over)
 
     def deadline(self, sooner: Deadline = NEVER) -> Deadline:
-        own = Deadline(self.backend.options.connect_timeout, "connect_timeout")
-        return sooner if sooner.moment < own.moment else own
+        return Deadline(self.backend.options.connect_timeout, "connect_timeout").or_sooner(sooner)
 
     def check_usable(self) -> None:
         if self._over:

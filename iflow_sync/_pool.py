@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from attrs import evolve
 
 from ._backends import backend_for
-from ._base.deadline import NEVER, Deadline
+from ._base.deadline import NEVER, Deadline, turn_deadline
 from ._base.errors import AgentConnectionError
 from ._batch.caller import wait_serving
 from ._batch.failures import Backoff
@@ -96,7 +96,7 @@ class Pool:
     ) -> Reply:
         """Run one turn in a new conversation."""
         settings, callbacks = split(merged(self._options, options))
-        limit = NEVER if settings.timeout is None else Deadline(settings.timeout, "timeout")
+        limit = turn_deadline(settings.timeout)
         return one_turn(self._client(settings, callbacks, limit), prompt, files, output, limit)
 
     @lists_options

@@ -42,8 +42,7 @@ class Slots:
         sooner: Deadline = NEVER,
     ) -> Callable[[], None]:
         """Wait for a slot with repeated calls of `wait`, and return what gives it back."""
-        place, own = Latch(), Deadline(timeout, "wait_timeout")
-        deadline = sooner if sooner.moment < own.moment else own
+        place, deadline = Latch(), Deadline(timeout, "wait_timeout").or_sooner(sooner)
 
         def leave() -> None:
             with self._lock:

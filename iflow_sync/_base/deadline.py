@@ -25,6 +25,9 @@ class Deadline:
         left = self.moment - time.monotonic()
         return left if left > 0 else 0.0
 
+    def or_sooner(self, other: Deadline) -> Deadline:
+        return other if other.moment < self.moment else self
+
     def error(self, phase: str) -> AgentTimeoutError:
         return AgentTimeoutError(
             f"Gave up after {self._seconds:g} s, in phase {phase!r}. "
@@ -40,6 +43,10 @@ class Deadline:
 
 
 NEVER = Deadline(None, "")
+
+
+def turn_deadline(timeout: float | None) -> Deadline:
+    return NEVER if timeout is None else Deadline(timeout, "timeout")
 
 
 def later(seconds: float, action: Callable[[], object]) -> threading.Timer:
