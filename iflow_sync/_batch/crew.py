@@ -151,9 +151,7 @@ class Crew:
             self._forbidden += 1
             if self.has_answers or self._forbidden < _MOST_FORBIDDEN:
                 return False
-        if is_shared(task, outcome, any_has_connected=True):
-            return True
-        return is_shared(task, outcome, any_has_connected=False) and not self._any_connects()
+        return is_shared(task, outcome, self._any_connects)
 
     def _any_connects(self) -> bool:
         """Wait until a job has reached the agent, or all that are under way have failed to."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 import time
+from collections.abc import Callable
 
 from .._base.deadline import SLICE
 from .._base.errors import (
@@ -47,8 +48,8 @@ def may_be_about_the_prompt(outcome: Outcome) -> bool:
     return outcome.was_sent and bool(is_forbidden)
 
 
-def is_shared(task: Task, outcome: Outcome, any_has_connected: bool) -> bool:
-    """Whether the other jobs would fail as this one did."""
+def is_shared(task: Task, outcome: Outcome, any_connects: Callable[[], bool]) -> bool:
+    """Whether the other jobs would fail as this one did. `any_connects` may wait for them."""
     error, own = outcome.reply.error, task.own_options
     if error is None or own & _OTHER_END or isinstance(error, RateLimitError):
         return False
@@ -62,7 +63,7 @@ def is_shared(task: Task, outcome: Outcome, any_has_connected: bool) -> bool:
         named = set(re.findall(r"(\w+)=", str(error)))
         return not own or bool(named & task.options.keys() - own)
     # An agent that no job has reached is as good as none.
-    return not any_has_connected and (not own or isinstance(error, AgentConnectionError))
+    return (not own or isinstance(error, AgentConnectionError)) and not any_connects()
 
 
 class Backoff:
