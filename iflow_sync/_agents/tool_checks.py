@@ -80,11 +80,13 @@ def check_mcp_commands(profile: Profile) -> None:
     options = profile.options
     if profile.launched and not profile.program:  # the demo starts no servers
         return
+    if not any(server.command is not None for server in options.mcp_servers):
+        return
+    agents_own = environment(profile.launch(Site()) if profile.launched else Launch([]), options)
     for server in options.mcp_servers:
         if server.command is None or (profile.expands_mcp_commands and "${" in server.command):
             continue
-        launch = profile.launch(Site()) if profile.launched else Launch([])
-        variables = environment(launch, options) | server.env
+        variables = agents_own | server.env
         if "$" in server.env.get("PATH", "") or can_start(server.command, variables, options.cwd):
             continue
         # The command is not quoted, since a whole command line may hold a key.
