@@ -30,7 +30,7 @@ from .profile import (
     usage_from,
     works,
 )
-from .searches import searched_paths
+from .searches import searched_with
 from .settings_files import home_folder, read_settings
 from .tool_lists import hidden_tools, named_tools
 
@@ -250,9 +250,8 @@ class Claude(Profile):
 
     def paths(self, call: CallState) -> list[str]:
         if call.kind == ToolKind.SEARCH:
-            pattern = call.input.get("pattern" if call.name == "Glob" else "glob")
-            folder = str(call.input.get("path") or self.options.cwd)
-            return searched_paths(folder, str(pattern or ""))
+            pattern_key = "pattern" if call.name == "Glob" else "glob"
+            return searched_with(call.input, pattern_key, self.options.cwd)
         return super().paths(call) if call.kind in (ToolKind.READ, ToolKind.EDIT) else []
 
     def tool_names(self, server: str, tool: str) -> Collection[str]:

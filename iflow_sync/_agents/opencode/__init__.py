@@ -23,7 +23,7 @@ from ..profile import (
     network_settings,
     works,
 )
-from ..searches import searched_paths
+from ..searches import searched_with
 from .launch import KINDS, PYTHON_SERVER, Setup
 
 
@@ -167,9 +167,8 @@ class OpenCode(Profile):
 
     def paths(self, call: CallState) -> list[str]:
         if call.kind == ToolKind.SEARCH:
-            pattern = call.input.get("pattern" if call.name == "glob" else "include")
-            folder = str(call.input.get("path") or self.options.cwd)
-            return searched_paths(folder, str(pattern or ""))
+            pattern_key = "pattern" if call.name == "glob" else "include"
+            return searched_with(call.input, pattern_key, self.options.cwd)
         return super().paths(call) if call.kind in (ToolKind.READ, ToolKind.EDIT) else []
 
     def plan_in(self, call: CallState) -> list[Json] | None:

@@ -21,7 +21,7 @@ from ..._base.json import Json
 from ..._data.config import SubAgentConfig
 from ..._data.enums import ToolKind
 from ..._data.options import Options
-from ..profile import Launch, Site, model_variables
+from ..profile import ZERO_WIDTH_SPACE, Launch, Site, model_variables
 from ..settings_files import as_text, copies, home_folder, layered, read_settings
 from ..tool_lists import hidden_tools, named_tools
 
@@ -180,10 +180,11 @@ def launch(program: str, options: Options, site: Site) -> Launch:
     # Its flag for this would show the text to every local user.
     if (appended := options.append_system_prompt) and options.remote is None:
         # A rule loses its own header, and its HTML comments.
-        rule = appended.replace("<!--", "<!\u200b--")
+        rule = appended.replace("<!--", f"<!{ZERO_WIDTH_SPACE}--")
         files["home/rules/instructions.md"] = f"---\ndescription: Instructions\n---\n{rule}"
     elif appended:  # the home is not ours, and a context file is named relative to it
-        files["instructions.md"] = re.sub(r"(?<!\S)@", "@\u200b", appended)  # or it imports a file
+        # A bare @path would import that file.
+        files["instructions.md"] = re.sub(r"(?<!\S)@", f"@{ZERO_WIDTH_SPACE}", appended)
         names = ["QWEN.md", "AGENTS.md", "/".join([".."] * 32) + site.path("instructions.md")]
         settings = layered(settings, {"context": {"fileName": names}})
     files["system.json"] = as_text(settings)
