@@ -81,6 +81,13 @@ subprocess.run(json.loads(sys.argv[2]))
 time.sleep(600)
 """
 
+PASS_A_DEAD_SOCKET = """
+import socket
+near, far = socket.socketpair()
+far.close()
+socket.send_fds(socket.socket(fileno=1), [b"\\0"], [near.fileno()])
+"""
+
 
 def until(condition):
     deadline = time.monotonic() + 30
@@ -297,6 +304,16 @@ def test_dialling_again_ends_and_spares_a_jump_host(ssh, tmp_path, monkeypatch, 
     with pytest.raises(AgentConnectionError, match="No connection to the agent"):
         Client(agent="demo", remote=behind_proxy(ssh, tmp_path, script)).connect()
     assert len((tmp_path / "dials").read_text()) == dials
+
+
+def test_a_server_that_hangs_up_before_ssh_speaks_is_dialled_again(ssh, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote_process, "_PAUSES", (0, 0))
+    proxy = behind_proxy(ssh, tmp_path, shlex.join([sys.executable, "-c", PASS_A_DEAD_SOCKET]))
+    options = {**dict(proxy.options), "ProxyUseFdpass": True}
+    (config := tmp_path / "config").write_text("LogLevel QUIET\n")
+    with pytest.raises(AgentConnectionError, match="Broken pipe"):
+        Client(agent="demo", remote=evolve(proxy, options=options, config_file=config)).connect()
+    assert len((tmp_path / "dials").read_text()) == 3
 
 
 def test_ssh_options_may_be_booleans_numbers_and_paths(ssh, agent, tmp_path):

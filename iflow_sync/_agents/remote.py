@@ -36,7 +36,7 @@ _DEFAULT_SSH_OPTIONS = {
     "ClearAllForwardings": "yes",
     "ForwardAgent": "no",
     "ForwardX11": "no",
-    "LogLevel": "ERROR",
+    "LogLevel": "INFO",  # any quieter, and ssh does not say that a server hung up
     "ServerAliveInterval": "15",
 }
 _SSH_ADVICE = {
