@@ -125,12 +125,6 @@ def test_the_tools_of_iflows_stored_servers_may_have_any_name(installed, tmp_pat
     assert not is_refused("iflow", installed, auto_approve=["add"], hooks=hooks)
 
 
-@pytest.mark.parametrize("option", ["auto_approve", "allowed_tools", "disallowed_tools"])
-def test_names_joined_by_commas_are_refused(option, installed):
-    with pytest.raises(ValueError, match=rf"{option}=.*\['edit', 'execute'\]"):
-        Client(agent="qwen", **installed, **SERVERS, **{option: "edit, execute"}).connect()
-
-
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_mcp_command_is_looked_up_as_the_agent_would(agent, installed, tmp_path):
     def refuses(command, **env):

@@ -189,3 +189,10 @@ def test_paths_may_be_path_objects_or_bytes(stage):
 def test_an_open_file_is_not_taken_for_a_list_of_paths():
     with open(__file__, encoding="utf-8") as file, pytest.raises(TypeError, match="open file"):
         query("Go", files=file, agent="demo")
+
+
+@pytest.mark.parametrize("option", ["auto_approve", "allowed_tools", "disallowed_tools"])
+@pytest.mark.parametrize("how", [{"agent": "qwen"}, {"url": "http://a.test", "protocol": "agui"}])
+def test_names_joined_by_commas_are_refused(option, how):
+    with pytest.raises(ValueError, match=rf"Bad {option}=.*\['read', 'edit', 'execute'\]"):
+        Client(**how, **{option: ["read", "edit, execute"]})

@@ -21,11 +21,6 @@ _ALTERNATIVE = re.compile(r"[\w.\[\\](?:\(.*?\)|[^|()])*")
 
 def check_tool_names(profile: Profile) -> None:
     options = profile.options
-    for option in ("allowed_tools", "disallowed_tools", "auto_approve"):
-        for name in getattr(options, option) or ():
-            if "," in name:
-                parts = [part.strip() for part in name.split(",")]
-                raise ValueError(f"Bad {option}=: give each name by itself, as in {parts}.")
     if not profile.tool_kinds:
         return
     known = {*ToolKind, *profile.tool_kinds, *(tool.name for tool in options.tools)}

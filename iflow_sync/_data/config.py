@@ -23,6 +23,14 @@ def words(value: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> t
     return tuple(os.fsdecode(item) for item in items)
 
 
+def tool_names(value: str | Iterable[str]) -> tuple[str, ...]:
+    names = words(value)
+    if any("," in name for name in names):  # it would match no tool, and so guard nothing
+        parts = [part.strip() for name in names for part in name.split(",")]
+        raise ValueError(f"give each name by itself, as in {parts}.")
+    return names
+
+
 def pairs(value: Mapping[str, str] | Iterable[Mapping[str, str]] | None) -> dict[str, str]:
     """Variables or headers, from a mapping or a list of `{"name": ..., "value": ...}`."""
     if not isinstance(value, Mapping):
