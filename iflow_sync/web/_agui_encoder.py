@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from .._backends.chat_events import new_request_id, plain, request_data, without_gap
 from .._base import json as _json
@@ -51,6 +51,8 @@ class AGUIEncoder:
     has ended, these give nothing. After an interrupt, `resume()` prepares the turn's next run.
     """
 
+    _announcement: ClassVar[Json] = {}
+
     def __init__(self, run_input: Json | None = None) -> None:
         self.requests: dict[str, PermissionRequest] = {}
         """The open permission requests, by interrupt id."""
@@ -58,7 +60,6 @@ class AGUIEncoder:
         self._numbers = itertools.count(1)
         self._functions: dict[str, Json] = {}
         self._passage: list[str] = []
-        self._announcement: Json = {}
         self._prepare(RunInput(run_input))
 
     def _prepare(self, given: RunInput) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from attrs import evolve
 from werkzeug.wrappers import Request, Response
@@ -29,6 +30,10 @@ _NOT_JOINABLE = (
     "bring back. To resume conversations, use protocol='chat'."
 )
 _INSTRUCTING = ("system", "developer")
+
+
+class _GatewayEncoder(AGUIEncoder):
+    _announcement: ClassVar[Json] = {"metadata": {extras.GATEWAY: True}}
 
 
 def run(host: Host, request: Request, body: Json) -> Response:
@@ -89,9 +94,7 @@ def _begin(host: Host, hosted: Hosted, given: RunInput, prompt: Prompt, body: Js
     text = _framed(earlier if hosted.turn is None else [], untold, given.context, prompt.text)
     turn = hosted.send(evolve(prompt, text=text), host.asks_callers)
     hosted.prompts, hosted.instructions = theirs | {_identity(last)}, instructions
-    encoder = AGUIEncoder(body)
-    encoder._announcement = {"metadata": {extras.GATEWAY: True}}
-    return EventStream(turn, encoder, HEARTBEAT, lambda: host.release(hosted))
+    return EventStream(turn, _GatewayEncoder(body), HEARTBEAT, lambda: host.release(hosted))
 
 
 def _text(message: Json) -> str:
