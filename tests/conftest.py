@@ -1,10 +1,16 @@
 import gc
+import signal
 
 import pytest
 
 import iflow_sync
 from iflow_sync import Client
 from iflow_sync.testing import ScriptedAgent
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would every program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
