@@ -164,6 +164,23 @@ def test_a_cut_event_stream_is_opened_again(serve):
     assert len(server.seen("/confirm")) == 1
 
 
+@pytest.mark.parametrize("more", [[], [Propose("Do it")], [Propose("Do more")]])
+def test_a_plan_that_was_looked_up_is_not_asked_about_again_at_its_event(serve, more):
+    def propose_with_a_late_event(session):
+        session.plan = "Do it"
+        server.seen("/events")[0].cut()
+        eventually(lambda: session.plan is None)
+        server.publish(session, "plan_proposed", plan="Do it")
+
+    def allow(request):
+        asked.append(request.input["plan"])
+        return True
+
+    server, asked = serve([propose_with_a_late_event, *more, "Done"]), []
+    assert query("Plan", **server.options, on_permission_request=allow) == "Done"
+    assert asked == ["Do it", *(step.plan for step in more)]
+
+
 def test_a_failed_prompt_is_never_run_again(serve):
     server = serve("Fine", [LS, Fail("Slow down", code=429)], Echo())
     with Client(**server.options, system_prompt="Be brief") as client:
@@ -200,9 +217,9 @@ def test_a_resumed_session_is_not_forked_since_its_limits_are_unknown(serve):
 
 
 def test_a_deletion_waits_for_the_limiter_longer_than_for_an_answer(serve, monkeypatch):
-    monkeypatch.setattr(session, "_CLOSE_GRACE", 1.0)
+    monkeypatch.setattr(api, "REFILL_TIME", session._CLOSE_GRACE / 2)
     server = serve()
-    server.limited = ["DELETE /sessions/s0"] * 60
+    server.limited = ["DELETE /sessions/s0"] * 3
     query("Hi", **server.options)
     assert server.sessions == {}
 

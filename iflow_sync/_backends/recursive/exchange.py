@@ -41,7 +41,7 @@ class Exchange:
         self._path = session.path
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._is_posted = self._is_begun = self._is_interrupted = self._is_deaf = False
-        self._is_withdrawn = False
+        self._is_withdrawn = self._has_looked_up_a_plan = False
         self._answer: Json | None = None
         self._done: Json | None = None
         self._streamed: list[Json] = []
@@ -149,8 +149,12 @@ class Exchange:
             self._spawn(self._post)
         elif self._answer is None:  # the echo or a plan may have gone by unheard
             self._is_begun = True
-            if plan := api.fetch(self._http, "GET", self._path).get("pending_plan"):
-                self._ask_about(plan)
+            self._look_up_plan()
+
+    def _look_up_plan(self) -> None:
+        if plan := api.fetch(self._http, "GET", self._path).get("pending_plan"):
+            self._has_looked_up_a_plan = True
+            self._ask_about(plan)
 
     def _on_event(self, event: Json, size: int) -> None:
         turn, kind = self._turn, event["type"]
@@ -169,6 +173,8 @@ class Exchange:
             self._done = event
         elif kind == "message":
             self._streamed.append(transcript.from_event(event))
+        elif kind == "plan_proposed" and self._has_looked_up_a_plan:
+            self._look_up_plan()  # this may be that plan, and a second yes would go to the next
         elif kind == "plan_proposed":
             self._ask_about(event["plan"])
         else:
