@@ -10,7 +10,7 @@ from waitress.server import create_server
 from waitress.task import ErrorTask
 
 from .._base.deadline import SLICE
-from .._base.threads import spawn
+from .._base.threads import Latch, spawn
 from ._gateway import Gateway
 from ._refusals import Refused
 
@@ -65,8 +65,14 @@ class Server:
             self._loop.join(SLICE)
 
     def close(self) -> None:
-        server = self._server
+        server, pulled = self._server, Latch()
+
+        def close_all() -> None:
+            pulled.wait(_FLUSH_GRACE)  # this closes the pipe that pull_trigger has yet to write to
+            server.asyncore.close_all(server._map)
+
         self._gateway.close()
         server.task_dispatcher.shutdown(timeout=_FLUSH_GRACE)  # the streams send their last event
-        server.trigger.pull_trigger(lambda: server.asyncore.close_all(server._map))
+        server.trigger.pull_trigger(close_all)
+        pulled.set()
         self._loop.join(_FLUSH_GRACE)

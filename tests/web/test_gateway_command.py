@@ -3,13 +3,17 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import psutil
 import pytest
+from waitress.trigger import trigger
 
 from iflow_sync import AgentConnectionError, AuthError, Client
 from iflow_sync.testing import Hang, ScriptedAgent
+from iflow_sync.web import Gateway
+from iflow_sync.web._server import Server
 
 from ..real.support import is_alive
 from .example_sites import until
@@ -64,3 +68,17 @@ def test_a_given_token_is_not_printed_nor_passed_to_the_agent():
 def test_a_missing_agent_is_reported_before_serving():
     result = subprocess.run([*SERVE, "--agent", "./absent"], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (3, "")
+
+
+def test_closing_writes_to_no_closed_pipe(monkeypatch):
+    def pull_after_a_requests_own(self):
+        pull(self)
+        closed.wait(0.2)  # which only a server that closes too soon ends early
+        pull(self)
+        pulls.append(closed.is_set())
+
+    pull, close, closed, pulls = trigger._physical_pull, trigger._close, threading.Event(), []
+    monkeypatch.setattr(trigger, "_physical_pull", pull_after_a_requests_own)
+    monkeypatch.setattr(trigger, "_close", lambda self: (close(self), closed.set()))
+    Server(Gateway(agent="demo"), "127.0.0.1", 0).close()
+    assert pulls == [False]
