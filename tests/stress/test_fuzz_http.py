@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+from collections import Counter
 from contextlib import closing, contextmanager
 
 from iflow_sync import AgentTimeoutError, Client, IFlowError
@@ -108,16 +110,23 @@ def test_chat_events():
 
 
 def test_recursive_events_and_bodies(monkeypatch):
-    def sometimes(value):
+    def sometimes(value, place):
+        # Several threads write, so one generator for all would make each run different.
+        counts[place] += 1
+        chance = random.Random(f"{case} {place} {counts[place]}")
         is_hit = chance.random() < 0.15 and isinstance(value, dict)
         return damaged(value, chance, keep=["type"]) if is_hit else value
 
-    chance, answer, event = random.Random(0), Request.answer, Request.event
-    monkeypatch.setattr(Request, "answer", lambda r, body, *a: answer(r, sometimes(body), *a))
-    monkeypatch.setattr(Request, "event", lambda r, name, data: event(r, name, sometimes(data)))
+    def damaged_answer(request, body, *more):
+        answer(request, sometimes(body, re.sub(r"\d", "", request.route)), *more)
+
+    counts, answer, event = Counter(), Request.answer, Request.event
+    monkeypatch.setattr(Request, "answer", damaged_answer)
+    monkeypatch.setattr(Request, "event", lambda r, n, data: event(r, n, sometimes(data, n)))
     monkeypatch.setattr("iflow_sync._backends.recursive.exchange._DONE_GRACE", 0.1)
     with closing(RecursiveServer(["A", ToolCall("f", {"a": 1}, output="ok"), "B"])) as server:
         for case in range(30 * ROUNDS):
+            counts.clear()
             with typed_errors_only(case), Client(**server.options, idle_timeout=20) as client:
                 use(client)
                 client.list_sessions()
