@@ -17,6 +17,8 @@ from iflow_sync import (
 )
 from iflow_sync.testing import ScriptedAgent
 
+from .ports import quiet_port
+
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in programs are scripts")
 
 # Notes how it was started, then passes stdio or a port on to the scripted agent.
@@ -135,7 +137,7 @@ def test_the_agent_gets_the_environment_that_was_asked_for_and_no_key_in_its_arg
 
 def test_a_busy_port_is_passed_over_and_its_owner_never_spoken_to(machine):
     machine.install("qwen")
-    with socket.create_server(("127.0.0.1", 0)) as busy:
+    with socket.create_server(("127.0.0.1", quiet_port())) as busy:
         with Client(process_start_port=busy.getsockname()[1]) as client:
             assert client.chat("Hi") == "Hello"
         busy.setblocking(False)
@@ -145,8 +147,7 @@ def test_a_busy_port_is_passed_over_and_its_owner_never_spoken_to(machine):
 
 def test_a_loopback_url_starts_an_agent_only_when_asked_to_and_nothing_listens(machine):
     machine.install("qwen")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = quiet_port()
     url = f"ws://127.0.0.1:{port}/acp"
     with pytest.raises(AgentConnectionError):
         query("Hi", url=url)

@@ -213,12 +213,13 @@ class Terminal:
         "os.execv(sys.argv[1], sys.argv[1:])"
     )
 
-    def __init__(self, start, stack, *arguments, **streams):
+    def __init__(self, start, stack, *arguments, typed_ahead="", **streams):
         self._master, slave = os.openpty()
         stack.callback(os.close, self._master)
         stack.callback(os.close, slave)
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave) | streams
         command = [sys.executable, "-c", self.LOGIN, *COMMAND]
+        self.type(typed_ahead)
         self.child = start("chat", *arguments, command=command, **streams)
         self._unread = b""
 
@@ -257,8 +258,7 @@ def test_an_approval_shows_the_command_while_stdin_is_a_pipe(script, terminal):
 @posix
 def test_an_approval_shows_the_diff_and_ignores_what_was_typed_ahead(script, terminal):
     edit = ToolCall("edit", kind="edit", diff=("a.txt", "old", "new"), denied="Left alone.")
-    screen = terminal(script(edit), "Go")
-    screen.type("y\n")
+    screen = terminal(script(edit), "Go", typed_ahead="y\n")
     assert "| -old\r\n  | +new" in screen.expect("[y/N] ")
     screen.type("\n")
     screen.expect("Left alone.")

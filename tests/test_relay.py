@@ -24,6 +24,7 @@ from iflow_sync import (
     RateLimitError,
     Usage,
 )
+from iflow_sync._transports.upstream import Upstream
 
 from .agents import stand_in_iflow
 
@@ -153,14 +154,21 @@ def test_an_answer_streams_unchanged_and_is_counted(serve, client_of):
     assert body == json.dumps({"stream": True, "messages": ["Hi"]}, indent=1).encode()
 
 
-def test_a_connection_is_kept_and_replaced_when_the_provider_drops_it(serve, client_of):
+def test_a_connection_is_kept_and_replaced_when_the_provider_drops_it(
+    serve, client_of, monkeypatch
+):
     def then_drops(handler):
         streams(*ANSWER)(handler)
         handler.close_connection = True
 
+    # The agent has its answer a moment before the relay has put the connection back.
+    is_back, give_back = threading.Event(), Upstream._give_back
+    monkeypatch.setattr(Upstream, "_give_back", lambda *a: (give_back(*a), is_back.set()))
     provider = serve(streams(*ANSWER), then_drops, streams(*ANSWER))
     with client_of(provider.url) as client:
-        assert [client.chat("Hi") for _ in range(3)] == ["Hello"] * 3
+        assert client.chat("Hi") == "Hello"
+        assert is_back.wait(60)
+        assert [client.chat("Hi") for _ in range(2)] == ["Hello"] * 2
     first, second, third = (request[3] for request in provider.requests)
     assert first == second != third
 

@@ -31,6 +31,7 @@ from iflow_sync import (
 from iflow_sync._agents import remote_process
 from iflow_sync.testing import Exit, ScriptedAgent, ToolCall
 
+from .ports import quiet_port
 from .real.install import require
 from .real.model import Model
 from .real.rig import API_KEY, RIGS
@@ -126,8 +127,7 @@ def ssh(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sshd")
     home = folder / "home"
     home.mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = quiet_port()
     known_hosts, identity = folder / "known hosts 100%", folder / "my key"
     known_hosts.write_text(f"[127.0.0.1]:{port} {make_key(folder / 'host')}")
     (folder / "authorized").write_text(make_key(identity))

@@ -409,7 +409,8 @@ def test_a_bad_tool_is_refused_at_once(make, message):
         Client(agent="demo", tools=make())
 
 
-def test_a_call_without_arguments_is_reported_before_its_tool_runs(stage):
+def test_a_call_without_arguments_is_reported_before_its_tool_runs(stage, monkeypatch):
+    monkeypatch.setattr("iflow_sync._backends.acp.updates._REPORT_PATIENCE", 60)
     events = []
 
     def wave():

@@ -44,13 +44,13 @@ class RecursiveServer(Agent):
 
     protocol = "recursive"
 
-    def __init__(self, *turns):
+    def __init__(self, *turns, when=None):
         self.sessions = {}
         self.limited = []  # endings of routes, each turned away once
         self.loses = lambda event: False
         self.slot = threading.Event()
         self.slot.set()
-        super().__init__(*turns)
+        super().__init__(*turns, when=when)
 
     def handle(self, request):
         if ending := next(filter(request.route.endswith, self.limited), None):

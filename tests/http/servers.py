@@ -94,9 +94,10 @@ class Server:
 
 
 class Agent(Server):
-    """Walks through its turns, of which the last repeats."""
+    """Walks through its turns, of which the last repeats. `when` has the step for some prompts."""
 
-    def __init__(self, *turns):
+    def __init__(self, *turns, when=None):
+        self.when = when or {}
         self.turns = [turn if isinstance(turn, list) else [turn] for turn in turns or [Echo()]]
         self.prompts = []
         super().__init__()
@@ -107,6 +108,8 @@ class Agent(Server):
 
     def steps(self, prompt):
         self.prompts.append(prompt)
+        if prompt in self.when:
+            return [self.when[prompt]]
         turn = self.turns[min(len(self.prompts), len(self.turns)) - 1]
         return [prompt if isinstance(step, Echo) else step for step in turn]
 
@@ -116,10 +119,10 @@ class ChatServer(Agent):
 
     protocol = "chat"
 
-    def __init__(self, *turns):
+    def __init__(self, *turns, when=None):
         self.aborted = threading.Event()
         self.history = []
-        super().__init__(*turns)
+        super().__init__(*turns, when=when)
 
     def handle(self, request):
         match f"{request.command} {request.path}":

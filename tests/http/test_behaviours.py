@@ -58,7 +58,7 @@ def protocol(request):
 
 @pytest.fixture
 def serve(protocol, running):
-    return lambda *turns: running(SERVERS[protocol](*turns))
+    return lambda *turns, **script: running(SERVERS[protocol](*turns, **script))
 
 
 def own_threads():
@@ -128,7 +128,7 @@ def test_a_deadline_names_its_phase(serve, option, phase):
 
 
 def test_the_conversation_goes_on_after_a_deadline(serve):
-    with Client(**serve(Hang(), "Next").options) as client:
+    with Client(**serve("Next", when={"Work": Hang()}).options) as client:
         with pytest.raises(AgentTimeoutError):
             client.chat("Work", timeout=1)
         assert client.chat("Again") == "Next"

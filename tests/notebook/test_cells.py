@@ -92,6 +92,9 @@ def test_a_long_turn_takes_few_frames(kernel, connect):
 
 SLOW_TOOL = """
 import time
+from iflow_sync._backends.acp import updates
+
+updates._REPORT_PATIENCE = 60  # the call is shown first, however late its frame is read
 
 def slow() -> str:
     "Wait."

@@ -19,9 +19,9 @@ from iflow_sync import (
     UnsupportedOptionError,
     query,
 )
-from iflow_sync._transports.addresses import free_port
 
 from .. import test_remote
+from ..ports import quiet_port
 from . import mcp_server
 from .model import Call, Error, Hang, Model
 from .rig import API_KEY
@@ -183,7 +183,7 @@ def test_sixteen_conversations_share_a_process_and_a_resumed_one_takes_a_new_mod
 
 
 def test_it_is_served_on_a_port_behind_a_token_and_attached_to(rig):
-    options = {**rig.options, "process_start_port": free_port(18090)}
+    options = {**rig.options, "process_start_port": quiet_port()}
     with pytest.raises(UnsupportedOptionError, match="mcp_servers="):
         Client(**options, mcp_servers={"calc": {"command": "calc"}}).connect()
     prompts = {"system_prompt": "You are REPLACED.", "append_system_prompt": "Also APPENDED."}

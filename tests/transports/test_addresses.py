@@ -4,6 +4,8 @@ import pytest
 
 from iflow_sync._transports.addresses import free_port, is_listening, is_loopback, public_url
 
+from ..ports import quiet_port
+
 
 @pytest.mark.parametrize(
     "host", ["LocalHost", "127.0.0.1", "127.9.9.9", "[::1]", "::ffff:127.0.0.1"]
@@ -18,7 +20,7 @@ def test_not_loopback(host):
 
 
 def test_a_port_in_use_is_skipped():
-    with socket.create_server(("127.0.0.1", free_port(0))) as listener:
+    with socket.create_server(("127.0.0.1", quiet_port())) as listener:
         port = listener.getsockname()[1]
         assert is_listening("127.0.0.1", port)
         assert free_port(port) > port

@@ -53,7 +53,8 @@ def test_close_ends_an_agent_that_does_not_read(launch, attach):
 
 
 def test_close_flushes(launch, attach):
-    process = launch("import sys; print('up'); sys.exit(sys.stdin.read())")
+    deaf = "import signal, sys; signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+    process = launch(f"{deaf}; print('up'); sys.exit(sys.stdin.read())")
     inbox = Inbox(attach(process))
     inbox.next()
     inbox.transport.send(b"last words")

@@ -17,8 +17,8 @@ from iflow_sync._base.errors import (
     RateLimitError,
 )
 from iflow_sync._transports import websocket
-from iflow_sync._transports.addresses import free_port
 
+from ..ports import quiet_port
 from .support import WAIT, Inbox
 
 
@@ -95,7 +95,7 @@ def test_a_malformed_url_is_explained(dial, url):
 
 def test_nothing_listens(dial):
     with pytest.raises(AgentConnectionError) as caught:
-        dial(f"ws://127.0.0.1:{free_port(0)}")
+        dial(f"ws://127.0.0.1:{quiet_port()}")
     assert isinstance(caught.value.__cause__, ConnectionRefusedError)
 
 
@@ -213,10 +213,12 @@ def test_close_flushes_and_says_goodbye(server, dial):
 
     def listen(connection):
         with contextlib.closing(connection):
+            connection.send("ready")  # a connection that closes sooner never reaches this function
             messages = list(connection)
         heard.put((messages, connection.close_code))
 
-    transport = Inbox(dial(server(listen))).transport
-    transport.send(b"last")
-    transport.close()
+    inbox = Inbox(dial(server(listen)))
+    assert inbox.next() == b"ready"
+    inbox.transport.send(b"last")
+    inbox.transport.close()
     assert heard.get(timeout=WAIT) == (["last"], 1000)
