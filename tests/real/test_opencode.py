@@ -1,8 +1,8 @@
 """What is particular to OpenCode. The shared behaviours are in the other files."""
 
 import json
-import urllib.error
-import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -106,10 +106,12 @@ def test_plans_searches_sub_agents_and_its_own_port(rig):
             client.set_model("another")
         sockets = processes_of(rig, lambda child: child.net_connections("tcp"), recursive=True)
         [port] = (s.laddr.port for each in sockets for s in each if s.status == psutil.CONN_LISTEN)
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with pytest.raises(urllib.error.HTTPError, match="401") as refused:
-            direct.open(f"http://127.0.0.1:{port}/config", timeout=30)
-        refused.value.close()
+        with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as kept:
+            kept.request("GET", "/config")
+            refused = kept.getresponse()
+            assert refused.status == 401
+            # It would name the idle seconds after which an answer on the connection can be lost.
+            assert refused.getheader("Keep-Alive") is None
 
 
 def test_a_warm_process_offers_only_the_current_python_tools(rig):

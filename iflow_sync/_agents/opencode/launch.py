@@ -78,6 +78,16 @@ if [ -n "${BASH_EXECUTION_STRING-}" ]; then
   unset _plain _value _lead _word _other
 fi
 """
+# OpenCode posts each answer to its own HTTP server, which drops a connection after 6 idle seconds.
+# If the two cross, the answer is lost unnoticed and the turn waits for ever. Bun runs this first.
+_KEEP_CONNECTIONS = """
+delete process.env.BUN_INSPECT_PRELOAD;
+const server = require("node:http").Server.prototype, listen = server.listen;
+server.listen = function (...given) {
+  this.keepAliveTimeout = 0;
+  return listen.apply(this, given);
+};
+"""
 
 
 class Setup:
@@ -118,7 +128,7 @@ class Setup:
 
     def launch(self, program: str, site: Site) -> Launch:
         options = self.options
-        files = {"guard.sh": _SHELL_GUARD}
+        files = {"guard.sh": _SHELL_GUARD, "keep.cjs": _KEEP_CONNECTIONS}
 
         def stored(name: str, text: str) -> str:
             files[name] = text
@@ -169,6 +179,7 @@ class Setup:
             "OPENCODE_CONFIG_CONTENT": re.sub(placeholder, r"\\u007b", json.dumps(config)),
             "OPENCODE_SERVER_PASSWORD": site.token,
             "BASH_ENV": site.path("guard.sh"),
+            "BUN_INSPECT_PRELOAD": site.path("keep.cjs"),
             "POSIXLY_CORRECT": None,  # bash would pass over BASH_ENV
         }
         if options.base_url is not None:
