@@ -15,7 +15,7 @@ from ._conversation import Conversation
 from ._data import options as _options
 from ._data.callbacks import Callbacks
 from ._data.enums import PermissionMode, Status
-from ._data.messages import AssistantMessage, Message
+from ._data.messages import AssistantMessage, Message, PermissionRequest
 from ._data.prompt import Files, Prompt, compose
 from ._data.reply import Reply
 from ._data.values import HistoryEntry, SessionInfo, Usage
@@ -127,8 +127,7 @@ class Client:
         cursor: Cursor | None = getattr(self._own, "cursor", None)
         if cursor is None or cursor.is_done:
             cursor = self._latest
-            # A turn that another thread is reading is that thread's.
-            if cursor and cursor.is_begun and not cursor.is_mine:
+            if cursor and cursor.is_read_elsewhere:
                 cursor = None
         if cursor and not cursor.is_done:
             yield from cursor.messages()
@@ -136,9 +135,11 @@ class Client:
     def command(self, name: str, arguments: str = "", *, timeout: float | None = None) -> Reply:
         """Run one of the agent's own slash commands, such as `compress`."""
         text = f"/{name.removeprefix('/')} {arguments}".rstrip()
-        return whole(
-            self._start(Prompt(text, is_command=True), None, self._deadline(timeout)).wait()
-        )
+        run = self._start(Prompt(text, is_command=True), None, self._deadline(timeout))
+        for message in run:
+            if isinstance(message, PermissionRequest) and not self._callbacks.on_message:
+                message.deny()  # in `manual` mode, where nobody else sees it
+        return whole(run.wait())
 
     def abort(self) -> None:
         """Stop the current turn. Its caller gets the reply so far, with the status `cancelled`."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from ._base.deadline import NEVER, Deadline
 from ._base.errors import IFlowError, IncompleteReplyError, fresh
+from ._base.ipython import cancel_if_cell_is_stopped
 from ._conversation import Conversation
 from ._data.callbacks import Callbacks, Job
 from ._data.messages import (
@@ -27,7 +28,7 @@ from ._data.values import Usage
 from ._turns.turn import Turn
 
 _BRIEF = 0.05
-_TIME_TO_BEGIN = 2.0  # for a thread to read the run that it started, before a waiting one does
+_TIME_TO_READ_ON = 2.0  # for a thread to come to its run, before a waiting one reads it
 _LONGEST_BATCH = 1000
 _PAUSE = UnknownMessage(None)  # for `batches`: nothing more is ready, or user code is next
 
@@ -39,7 +40,8 @@ class Cursor:
         self.turn = turn
         self.thread = threading.current_thread()
         """The thread that last read the turn, or else started it."""
-        self.is_begun = self.is_done = self._is_usage_reported = False
+        self.is_begun = self.is_done = self._is_read_ahead = self._is_usage_reported = False
+        self._readers: set[object] = set()  # one for each loop that is going through the turn
         self._conversation = conversation
         self._callbacks = callbacks
         self._backlog: deque[Message] = deque()  # delivered to callbacks, but not yet yielded
@@ -51,16 +53,22 @@ class Cursor:
     def messages(self, interval: float | None = None) -> Generator[Message, None, None]:
         self._conversation.check_not_inherited()
         self._conversation.check_not_in_callback()
-        with self._handover:
-            self.thread, self.is_begun = threading.current_thread(), True
-        if not self.is_done:
-            backlog = self._backlog
-            while backlog:
-                yield backlog.popleft()
-            yield from self._read(interval)
-            while backlog:
-                yield backlog.popleft()
-        self.is_done = True
+        reader = object()
+        try:
+            self._readers.add(reader)
+            with self._handover:
+                self.thread, self.is_begun = threading.current_thread(), True
+            if not self.is_done:
+                cancel_if_cell_is_stopped(self)
+                backlog = self._backlog
+                while backlog:
+                    yield backlog.popleft()
+                yield from self._read(interval)
+                while backlog:
+                    yield backlog.popleft()
+            self.is_done = True
+        finally:
+            self._readers.discard(reader)
         if (reply := self.turn.reply) is not None and (error := _fault(reply)):
             try:
                 raise error
@@ -100,27 +108,39 @@ class Cursor:
     def is_mine(self) -> bool:
         return self.thread is threading.current_thread() or not self.thread.is_alive()
 
+    @property
+    def is_read_elsewhere(self) -> bool:
+        return bool(self._readers) and not self.is_mine
+
     def set_aside(self, deadline: Deadline) -> None:
         """Read the turn to its end, to make way for the next, unless another thread is going to.
 
         Its messages stay readable.
         """
-        turn, grace = self.turn, Deadline(_TIME_TO_BEGIN, "")
-        while not (self.is_mine or self.is_begun or turn.settled.is_set) and grace.remaining():
-            if not deadline.remaining():
+        turn, grace = self.turn, Deadline(_TIME_TO_READ_ON, "")
+        while not (self.is_done or self._is_read_ahead) and deadline.remaining():
+            if self.is_mine or not (self._readers or turn.settled.is_set or grace.remaining()):
+                self._read_ahead(deadline)
+            elif turn.settled.wait(min(_BRIEF, turn.patience(), deadline.remaining())):
                 return
-            turn.settled.wait(min(_BRIEF, deadline.remaining()))
+            if self._readers:
+                grace = Deadline(_TIME_TO_READ_ON, "")
+
+    def _read_ahead(self, deadline: Deadline) -> None:
+        """Read into the backlog, until the end or until the turn's own reader comes back."""
+        turn = self.turn
         with self._handover:
-            is_left = not (self.is_begun or turn.settled.is_set)
-            if self.is_done or not (self.is_mine or is_left):
+            is_mine = self.is_mine
+            if self.is_done or (self._readers and not is_mine):
                 return
-            if self.is_begun:
+            if is_mine and self.is_begun:
                 turn.cancel()
             for message in self._read(_BRIEF):
                 if message is not _PAUSE:
                     self._backlog.append(message)
-                if not deadline.remaining():
+                if not deadline.remaining() or (self._readers and not is_mine):
                     return
+            self._is_read_ahead = True
         if not self.is_begun and turn.reply is not None and turn.reply.error:
             turn.options.log.warning("A turn that nobody read failed: %s", turn.reply.error)
 

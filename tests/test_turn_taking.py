@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from iflow_sync import AgentConnectionError, AgentTimeoutError, IFlowError
+from iflow_sync import AgentConnectionError, AgentTimeoutError, IFlowError, PermissionRequest
 from iflow_sync.testing import Delay, Echo, Hang, Text, Tokens, ToolCall
 
 SLOW = {"slow": ["Partial", Hang()]}
@@ -237,6 +237,58 @@ def test_a_run_that_a_living_thread_never_reads_finishes_for_the_next_caller(sta
     first = client.send("one")
     assert in_background(client.chat, "two").result(30) == "Second"
     assert first.wait() == "Written"
+
+
+def test_a_run_that_a_living_thread_left_half_read_finishes_for_the_next_caller(stage):
+    stage.script(["Looking", ToolCall("write", {}, allowed="Written")], "Second")
+    client = stage.client(on_permission_request=lambda request: True)
+    first = client.send("one")
+    next(iter(first))
+    assert in_background(client.chat, "two").result(30) == "Second"
+    assert first.wait().final == "Written"
+
+
+def until_asked(messages):
+    return next(message for message in messages if isinstance(message, PermissionRequest))
+
+
+def test_another_worker_reads_on_where_a_living_one_left_off(stage):
+    client = stage.script(ToolCall("write", {}, allowed="Written")).client(permission_mode="manual")
+    client.send("Go")
+    until_asked(client.messages()).allow()
+    rest = in_background(list, client.messages()).result(30)
+    assert [message.type for message in rest][-2:] == ["assistant", "task_finish"]
+
+
+def test_a_turn_that_another_thread_is_reading_is_not_shared(stage):
+    with stage.script(when=SLOW).client() as client:
+        reading = iter(client.send("slow"))
+        next(reading)
+        assert in_background(list, client.messages()).result(30) == []
+
+
+def test_a_reader_that_comes_back_takes_its_turn_over_from_a_waiting_thread(stage):
+    taken_over, here = threading.Event(), threading.current_thread()
+
+    def note(message):
+        if threading.current_thread() is not here:
+            taken_over.set()
+
+    write = ToolCall("write", {}, allowed="Written")
+    client = stage.script([write, write], "Second").client(
+        permission_mode="manual", on_message=note
+    )
+    first = client.send("one")
+    until_asked(first).allow()
+    second = in_background(client.send, "two")
+    assert taken_over.wait(30)
+    until_asked(first).allow()
+    assert (first.wait().denied, second.result(30).wait()) == ((), "Second")
+
+
+def test_a_command_in_manual_mode_does_not_wait_for_an_answer_that_nobody_can_give(stage):
+    client = stage.script(ToolCall("write", {}, denied="No")).client(permission_mode="manual")
+    assert client.command("init", timeout=30) == "No"
 
 
 def test_the_usage_of_a_turn_that_was_left_is_reported_once_on_closing(stage):

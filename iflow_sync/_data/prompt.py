@@ -32,7 +32,7 @@ _ARGUMENTS = re.compile(r"\{\{args\}\}|\$ARGUMENTS")
 
 @frozen
 class Attachment:
-    """A file's content: text as it is, an image or a sound in base64."""
+    """A file's content: text with plain line ends, or an image or a sound in base64."""
 
     path: str
     mime_type: str
