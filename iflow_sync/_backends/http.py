@@ -74,6 +74,8 @@ class HttpBackend(Backend):
         return bearer(self.options.api_key)
 
     def prepare(self, prompt: Prompt, deadline: Deadline) -> None:
+        if prompt.is_command:
+            self.unsupported("command()")
         for file in prompt.attachments:
             if file.kind != "text" and file.kind not in self.media:
                 self.unsupported(f"{file.kind} attachments, such as {file.path}")

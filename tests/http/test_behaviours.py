@@ -306,3 +306,13 @@ def test_acp_does_not_import_requests(running):
     )
     command = [sys.executable, "-c", program, running(AcpServer()).url]
     assert subprocess.check_output(command, text=True).split() == ["Hi", "False", "False"]
+
+
+@over_http
+def test_a_command_is_refused_and_not_sent_as_a_prompt(serve):
+    server = serve()
+    with Client(**server.options) as client:
+        with pytest.raises(UnsupportedOptionError, match=r"command\(\)"):
+            client.command("compress")
+        assert client.chat("Hi") == "Hi"
+    assert server.prompts == ["Hi"]
