@@ -47,7 +47,12 @@ _SSH_ADVICE = {
 }
 # How ssh reports a server that hangs up at once, as sshd does to some logins past MaxStartups.
 _HUNG_UP = re.compile(r"_exchange_identification|banner exchange|Connection (closed|reset) by")
-_OTHER_CAUSE = re.compile(r"denied|fail|refused|resolve|timed out|invalid")  # a jump host's too
+# A jump host's failure ends the same way. These are ssh's own phrases, as a banner has any words.
+_OTHER_CAUSE = re.compile(
+    r"Permission denied|authentication failures|(verification|open|forwarding) failed"
+    r"|Connection (refused|timed out)|^ssh: |invalid (format|characters)",
+    re.MULTILINE,
+)
 
 
 class Remote(Protocol):
