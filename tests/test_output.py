@@ -4,6 +4,7 @@ import datetime
 import enum
 import json
 import pickle
+import uuid
 from dataclasses import InitVar, dataclass, field
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypedDict, TypeVar
@@ -374,3 +375,89 @@ def test_a_resumed_history_shows_neither_instructions_nor_repairs(stage):
     assert [entry.text for entry in history] == [entry.text for entry in first.history()]
     assert history[0] == first.history()[0]
     assert history[1].content[0]["name"] == "stock"
+
+
+def tidied(kind, mode="before"):
+    """A model whose validator has Pydantic check Python values instead of JSON text."""
+
+    def before(cls, data):
+        if data.get("count") == 13:
+            raise ValueError("count is unlucky")
+        return data
+
+    def wrap(cls, data, handler):
+        return handler(data)
+
+    validator = pydantic.model_validator(mode=mode)(classmethod(wrap if mode == "wrap" else before))
+    return pydantic.create_model(
+        "Tidied",
+        __config__={"populate_by_name": True},
+        __validators__={"tidy": validator},
+        item=(kind, ...),
+        count=(int, pydantic.Field(0, alias="total")),
+    )
+
+
+@pytest.mark.parametrize("mode", ["before", "wrap"])
+@pytest.mark.parametrize(
+    ("kind", "data", "value"),
+    [
+        (datetime.date, "2030-01-02", DAY),
+        (int | datetime.date, "2030-01-02", DAY),
+        (datetime.timedelta, "P1D", datetime.timedelta(1)),
+        (Decimal, "1.50", Decimal("1.50")),
+        (uuid.UUID, str(uuid.UUID(int=1)), uuid.UUID(int=1)),
+        (Level, "low", Level.LOW),
+        (set[Annotated[str, pydantic.Field(pattern=r"^\p{L}+$")]], ["é"], {"é"}),
+        (tuple[int, Annotated[float, pydantic.Field(multiple_of=0.1)]], [1, 0.3], (1, 0.3)),
+        (dict[int, str], {"1": "a"}, {1: "a"}),
+        (Bug, {"line": 1}, Bug(1)),
+    ],
+)
+def test_a_pydantic_validator_does_not_spoil_a_right_answer(mode, kind, data, value):
+    assert ask(tidied(kind, mode), json.dumps({"item": data}))[0].value.item == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "problem"),
+    [
+        (datetime.date, {"item": "2030-01-02", "total": "1"}, "$.total"),
+        (datetime.date, {"item": "2030-01-02", "count": "1"}, "'count'"),
+        (datetime.date, {"item": "2030-01-02T00:00:00"}, "$.item"),
+        (datetime.date, {"item": 0}, "$.item"),
+        (bool | datetime.date, {"item": "yes"}, "$.item"),
+        (set[int], {"item": ["1"]}, "$.item[0]"),
+        (set[int], {"item": [True]}, "$.item[0]"),
+        (datetime.date, {"item": "2030-01-02", "count": 13}, "count is unlucky"),
+        (tuple[Bug], {"item": [{"line": 0}]}, "line must be positive"),
+    ],
+)
+def test_a_pydantic_validator_lets_no_wrong_answer_in(kind, data, problem):
+    with pytest.raises(OutputError) as caught:
+        ask(tidied(kind), json.dumps(data))
+    assert problem in str(caught.value)
+
+
+@dataclass
+class Capped:
+    limit: int = pydantic.Field(5, le=10)
+
+
+@attrs.define
+class CappedAttrs:
+    limit: int = pydantic.Field(5, le=10)
+
+
+class CappedTuple(NamedTuple):
+    limit: int = pydantic.Field(5, le=10)
+
+
+@pytest.mark.parametrize("output", [Capped, CappedAttrs, CappedTuple])
+def test_a_pydantic_field_is_no_default_of_a_plain_class(output):
+    with pytest.raises(TypeError, match=r"limit: Annotated\["):
+        ask(output, "{}")
+
+
+def test_a_pydantic_field_is_a_default_where_pydantic_reads_it():
+    holder = pydantic.create_model("Holder", capped=(Capped, ...))
+    assert ask(holder, '{"capped": {}}')[0].value.capped.limit == 5

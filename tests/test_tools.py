@@ -13,8 +13,10 @@ from typing import Annotated, Literal
 import attrs
 import httpx2
 import mcp
+import numpy
 import pandas
 import PIL.Image
+import pydantic
 import pytest
 import requests
 from mcp.client.streamable_http import streamable_http_client
@@ -420,3 +422,37 @@ def test_a_call_without_arguments_is_reported_before_its_tool_runs(stage, monkey
     stage.script([CallTool("wave", {})] * 20)
     stage.client(tools=[wave], on_tool_use=lambda call: events.append(call.tool_name)).chat("Go")
     assert events == ["wave", "ran"] * 20
+
+
+def test_a_pydantic_field_goes_in_the_hint_of_a_parameter():
+    def as_default(limit: int = pydantic.Field(5, le=10)):
+        return limit
+
+    def in_hint(limit: Annotated[int, pydantic.Field(le=10)] = 5):
+        return limit
+
+    with pytest.raises(TypeError, match=r"limit: Annotated\["):
+        result_of(as_default)
+    assert result_of(in_hint).content == ("5",)
+    assert result_of(in_hint, {"limit": 11}).status == "failed"
+
+
+MIDNIGHT = '"2030-01-02T00:00:00.000000000"'
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (numpy.datetime64("2030-01-02", "ns"), MIDNIGHT),
+        (numpy.array("2030-01-02", "M8[ns]"), MIDNIGHT),
+        (numpy.array([["2030-01-02", "NaT"]], "M8[ns]"), f"[[{MIDNIGHT},null]]"),
+        (numpy.array([("2030-01-02", 1)], "M8[ns],i4"), f"[[{MIDNIGHT},1]]"),
+        (numpy.array(["2030-01-02"], "M8[D]"), '["2030-01-02"]'),
+        (numpy.timedelta64(3, "M"), '"3 months"'),
+        (numpy.array([10**15], "m8[ns]"), '["1000000000000000 nanoseconds"]'),
+        (pandas.to_datetime(["2030-01-02"]), '["2030-01-02T00:00:00"]'),
+        (numpy.array([1, 2]), "[1,2]"),
+    ],
+)
+def test_numpy_times_keep_their_meaning(value, text):
+    assert result_of(lambda: value).content == (text,)

@@ -14,6 +14,12 @@ from typing import Any, Generic, Protocol, TypeVar, get_args, get_origin, get_ty
 import attrs
 
 
+def pydantic_field(value: Any) -> Any:
+    """The value if Pydantic's `Field()` made it, or else `None`."""
+    kind = getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ())
+    return value if isinstance(value, kind) else None
+
+
 @attrs.frozen
 class Field:
     """A parameter of a function, or a field of a class."""
@@ -24,6 +30,8 @@ class Field:
     description: str | None = None
     keyword: str | None = attrs.Factory(lambda field: field.name, takes_self=True)
     """What the constructor calls it; `None` if the class computes it."""
+    pydantic_default: Any = attrs.field(default=None, converter=pydantic_field)
+    """The default, if it is a Pydantic `Field()`, which only Pydantic's own classes read."""
 
 
 @functools.lru_cache(maxsize=512)
@@ -109,7 +117,9 @@ def fields_of(record: Any) -> list[Field]:
             hint, is_required = get_args(hint)[0], _MARKS[mark] or is_required
             is_required = is_required and mark != "NotRequired"
         note = getattr(given, "metadata", {}).get("description") or notes.get(name)
-        return Field(name, _substituted(hint, bindings.get(owner, {})), is_required, note, keyword)
+        hint = _substituted(hint, bindings.get(owner, {}))
+        default = getattr(given, "default", getattr(cls, "_field_defaults", {}).get(name))
+        return Field(name, hint, is_required, note, keyword, default)
 
     if attrs.has(cls):
         return [

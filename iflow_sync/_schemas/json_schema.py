@@ -76,14 +76,18 @@ def _explicit_shape(text: bytes) -> Shape:
     except jsonschema.SchemaError as error:
         raise ValueError(f"{error.json_path}: {error.message}") from None
     # With its default registry, the validator would fetch a `$ref` that is a URL.
-    validator = dialect(schema, registry=referencing.Registry())
+    return Shape(portable(schema), checker(dialect(schema, registry=referencing.Registry())))
+
+
+def checker(validator: Any) -> Callable[[Any], Any]:
+    """A loader that returns its data, if a validator of `jsonschema` finds no fault in it."""
 
     def load(value: Any) -> Any:
         if errors := list(itertools.islice(validator.iter_errors(value), MOST_PROBLEMS)):
             raise Mismatch(*((tuple(error.absolute_path), error.message) for error in errors))
         return value
 
-    return Shape(portable(schema), load)
+    return load
 
 
 def portable(root: Json) -> Json:

@@ -53,7 +53,7 @@ def simpler(value: Any) -> Any:
             layout = "split"
         return json.loads(value.to_json(orient=layout, date_format="iso", double_precision=15))
     if hasattr(kind, "tolist"):  # NumPy
-        return value.tolist()
+        return _from_numpy(value)
     if isinstance(value, (str, int, float)):  # a subclass
         return json.loads(json.dumps(value))
     if isinstance(value, (datetime.date, datetime.time)):
@@ -65,6 +65,17 @@ def simpler(value: Any) -> Any:
     if isinstance(value, (Set, Sequence, ValuesView)) and not isinstance(value, (bytes, bytearray)):
         return list(value)
     raise TypeError(f"A {kind.__name__} cannot be written as JSON. Use text, dicts and lists.")
+
+
+def _from_numpy(value: Any) -> Any:
+    """`tolist` gives a bare integer for a time that `datetime` cannot hold, as in nanoseconds."""
+    dtype = getattr(value, "dtype", None)
+    is_record = bool(getattr(dtype, "names", None))
+    if not is_record and getattr(dtype, "kind", None) not in ("M", "m"):
+        return value.tolist()
+    if is_record or value.ndim:
+        return list(value if value.ndim else value[()])
+    return str(value) if type(item := value.tolist()) is int else item
 
 
 def plain(value: Any, simplify: Callable[[Any], Any] = simpler) -> Any:

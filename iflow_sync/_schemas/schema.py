@@ -136,6 +136,11 @@ class _Walk:
             if field.keyword is None:
                 computed.add(field.name)
                 continue
+            if field.pydantic_default:
+                raise TypeError(
+                    "Pydantic's Field() is no default here. Put it in the hint, as in "
+                    f"`{field.name}: Annotated[int, Field(le=10)] = 5`."
+                )
             try:
                 shape = self.shape(field.hint)
             except TypeError as error:
@@ -245,6 +250,8 @@ class _Walk:
     def _pydantic(self, hint: Any) -> Shape:
         try:
             import pydantic
+
+            from .pydantic_check import pydantic_loader
         except ImportError:
             raise TypeError(f"checking {hint} needs Pydantic. Install it.") from None
         prefix = f"{len(self.definitions)}_"
@@ -254,14 +261,7 @@ class _Walk:
         except (pydantic.PydanticUserError, NameError) as error:
             raise TypeError(f"Pydantic has no JSON Schema for {hint}: {error}") from None
         self.definitions |= {prefix + name: part for name, part in schema.pop("$defs", {}).items()}
-
-        def load(data: Any) -> Any:
-            try:  # in strict mode, only JSON text may spell a date or an Enum
-                return adapter.validate_json(dumps(data), strict=True)
-            except pydantic.ValidationError as error:
-                raise Mismatch(*((e["loc"], e["msg"]) for e in error.errors())) from None
-
-        return Shape(schema, load)
+        return Shape(schema, pydantic_loader(adapter))
 
 
 def _described(shape: Shape, description: str) -> Shape:

@@ -238,7 +238,7 @@ def _read_signature(function: Callable[..., Any]) -> _Signature:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"{parameter} has no schema. Name each parameter, or use Tool().")
         hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-        name, is_required = parameter.name, parameter.default is parameter.empty
-        fields.append(Field(name, resolved(hint, layers[-1]), is_required, notes.get(name)))
+        name, default, hint = parameter.name, parameter.default, resolved(hint, layers[-1])
+        fields.append(Field(name, hint, default is parameter.empty, notes.get(name), name, default))
     positional = {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_ONLY}
     return _Signature(description, arguments_shape(tuple(fields)), positional)
