@@ -4,6 +4,7 @@ import datetime
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 import stat
@@ -12,11 +13,14 @@ import sys
 import threading
 import tracemalloc
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
+from typing import Annotated
 
 import attrs
+import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
 from iflow_sync import Job, Pool, Usage, tool
 from iflow_sync.testing import CallTool, Echo, Fail, ScriptedAgent, Text, ToolCall
@@ -334,3 +338,51 @@ def test_a_stored_checkpoint_of_version_1_opens_whole(path, tmp_path):
     assert first.tool_calls[0].content[0].new_text == "new"
     assert (first.denied[0].tool_name, first.plan[0].content) == ("shell", "Edit it")
     assert "scripted demo" in failed
+
+
+HOLDERS = {
+    "annotated": lambda rule: dict[str, Annotated[str, rule]],
+    "alias": lambda rule: dict[str, TypeAliasType("Name", Annotated[str, rule])],
+    "dataclass": lambda rule: make_dataclass("Row", [("name", Annotated[str, rule])]),
+    "model": lambda rule: pydantic.create_model("Row", name=(str, rule)),
+    "pydantic dataclass": lambda rule: pydantic.dataclasses.dataclass(
+        type("Row", (), {"__annotations__": {"name": str}, "name": rule})
+    ),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_the_descriptions_and_constraints_of_an_output_count(script, path, holder):
+    agent, pool = script('{"name": "a"}')
+    rules = [
+        {"description": "In English."},
+        {"description": "In French."},
+        {"max_length": 5},
+        {"max_length": 6},
+        {"pattern": "a"},
+        {"pattern": re.compile("a|b")},
+        {"pattern": re.compile("a|c")},
+        {"examples": ["b"]},
+        {"examples": ["c"]},
+    ]
+    for count, rule in enumerate(rules, 1):
+        for _ in range(2):
+            output = HOLDERS[holder](pydantic.Field(**rule))
+            assert next(pool.map(["a"], output=output, checkpoint=path)).ok
+            assert len(agent.prompts) == count
+
+
+def test_an_output_with_constraints_is_recalled_in_another_process(script, path):
+    agent, _ = script('{"names": ["a"]}')
+    program = f"""
+import iflow_sync, pydantic, typing
+rules = pydantic.Field(pattern="a", examples=[set("abcdef")]), pydantic.AfterValidator(lambda v: v)
+class Row(pydantic.BaseModel):
+    names: list[typing.Annotated[str, rules[0], rules[1], object()]] = pydantic.Field(max_length=2)
+[reply] = iflow_sync.Pool(1, url={agent.url!r}).map(["a"], output=Row, checkpoint="run.jsonl")
+assert reply.value.names == ["a"]
+"""
+    for seed in "12":
+        env = os.environ | {"PYTHONHASHSEED": seed}
+        subprocess.run([sys.executable, "-c", program], cwd=path.parent, env=env, check=True)
+    assert len(agent.prompts) == 1

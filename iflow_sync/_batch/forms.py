@@ -11,22 +11,23 @@ import datetime
 import functools
 import inspect
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 from uuid import UUID
 
 import attrs
 
 from .._base.secrets import secret_values
-from .._schemas.hints import fields_of, is_record
+from .._schemas.hints import fields_of, is_record, pydantic_field
 from .._tools.definition import SETTINGS_ATTRIBUTE
 
 _WRITTEN = (bytes, Decimal, UUID, PurePath, datetime.date, datetime.time, datetime.timedelta)
+_FIELD_SETTINGS = ("title", "description", "examples", "json_schema_extra", "validation_alias")
 _URL = re.compile(r"(?i)(https?|wss?)://\S+")
 _PASSWORD = re.compile(r"(://[^/@:]*):[^/@]*@")
 
@@ -105,20 +106,51 @@ def type_form(hint: Any, within: tuple[Any, ...] = ()) -> Any:
     if isinstance(cls, type) and issubclass(cls, Enum):
         return Forms(is_exact=True).of(list(cls))
     if is_record(cls):
-        fields = [(f.name, f.hint, f.is_required, f.description) for f in fields_of(hint)]
+        fields = [
+            (f.name, f.hint, f.is_required, f.description, f.pydantic_default)
+            for f in fields_of(hint)
+        ]
     elif isinstance(cls, type) and hasattr(cls, "model_fields"):  # Pydantic's
         named = cls.model_fields.items()
-        fields = [(name, f.annotation, f.is_required(), f.description) for name, f in named]
+        fields = [(name, f.annotation, f.is_required(), None, f) for name, f in named]
     elif isinstance(hint, (str, int, float, Enum)):  # in a Literal or an Annotated
         return Forms(is_exact=True).of(hint)
+    elif cls is Annotated:
+        return ["Annotated", *map(inner, get_args(hint)), *_rules(*hint.__metadata__)]
+    elif hasattr(cls, "__supertype__") or type(cls).__name__ == "TypeAliasType":
+        meaning = getattr(cls, "__supertype__", None) or cls.__value__
+        return [cls.__name__, inner(meaning), *map(inner, get_args(hint))]
     else:
         name = "Union" if cls in (Union, UnionType) else getattr(cls, "__name__", None)
         return [name, *map(inner, get_args(hint))]
     doc = vars(cls).get("__doc__") or ""
     return [
         "" if doc.startswith(f"{cls.__name__}(") else _words(doc),  # Python wrote that one
-        *([name, inner(kind), must, _words(note)] for name, kind, must, note in fields),
+        *(
+            [name, inner(kind), must, _words(note), *_rules(field)]
+            for name, kind, must, note, field in fields
+        ),
     ]
+
+
+def _rules(*notes: Any) -> list[Any]:
+    """The settings of each Pydantic `Field()` or constraint, as far as they were given."""
+    found = []
+    for note in notes:
+        names: Iterable[str] = ()
+        if pydantic_field(note):
+            names = _FIELD_SETTINGS
+            found += _rules(*note.metadata)
+        elif dataclasses.is_dataclass(note):
+            names = [field.name for field in dataclasses.fields(note)]
+        elif type(note).__module__.startswith("pydantic."):
+            names = sorted(getattr(note, "__dict__", ()))
+        for name in names:
+            if (value := getattr(note, name, None)) is not None:
+                value = (value.pattern, value.flags) if isinstance(value, re.Pattern) else value
+                # An exact form would hold the state of a validator, which differs between runs.
+                found.append([name, Forms(is_exact=False).of(value)])
+    return found
 
 
 def _clues(value: Any, depth: int) -> Any:
