@@ -196,3 +196,11 @@ def test_an_open_file_is_not_taken_for_a_list_of_paths():
 def test_names_joined_by_commas_are_refused(option, how):
     with pytest.raises(ValueError, match=rf"Bad {option}=.*\['read', 'edit', 'execute'\]"):
         Client(**how, **{option: ["read", "edit, execute"]})
+
+
+@pytest.mark.parametrize("option", ["auto_approve", "allowed_tools", "disallowed_tools"])
+def test_kinds_joined_by_spaces_are_refused(option):
+    for name in ("edit execute", "edit\texecute", " edit"):
+        with pytest.raises(ValueError, match=r"by itself, as in \['Read file', 'edit'"):
+            Client(agent="demo", **{option: ["Read file", name]})
+    Client(agent="demo", **{option: ["read file"]}).close()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from attrs import AttrsInstance, converters, field, fields_dict, frozen
 
-from .enums import HookEventType
+from .enums import HookEventType, ToolKind
 from .values import Usage
 
 _C = TypeVar("_C", bound=AttrsInstance)
@@ -25,10 +25,17 @@ def words(value: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> t
 
 def tool_names(value: str | Iterable[str]) -> tuple[str, ...]:
     names = words(value)
-    if any("," in name for name in names):  # it would match no tool, and so guard nothing
-        parts = [part.strip() for name in names for part in name.split(",")]
+    parts = [part for name in names for part in _names_within(name)]
+    if parts != list(names):  # joined names would match no tool, and so guard nothing
         raise ValueError(f"give each name by itself, as in {parts}.")
     return names
+
+
+def _names_within(name: str) -> list[str]:
+    if "," in name:
+        return [found for part in name.split(",") for found in _names_within(part.strip())]
+    kinds = name.split()
+    return kinds if kinds and set(kinds) <= set(ToolKind) else [name]
 
 
 def pairs(value: Mapping[str, str] | Iterable[Mapping[str, str]] | None) -> dict[str, str]:
