@@ -29,7 +29,7 @@ class Magic:
         """Choose the conversation of `%%iflow`.
 
         %iflow new agent="qwen", cwd="src"    Start one, with any options of Client.
-        %iflow new                            Start anew, with the same options.
+        %iflow new                            Start anew, with the same options but session_id.
         %iflow use my_client                  Go on with a Client of your own.
         %iflow                                Return the Client in use.
         """
@@ -40,7 +40,8 @@ class Magic:
             options = self._keywords(rest) or self._options
             if options is None:
                 raise UsageError(f"Your own Client's options are not known here. {_USAGE}")
-            self._switch(_asking_client(options), options)
+            lasting = {name: value for name, value in options.items() if name != "session_id"}
+            self._switch(_asking_client(options), lasting)
         elif verb == "use" and rest:
             client = self._shell.ev(rest.strip())
             if not isinstance(client, Client):

@@ -177,6 +177,15 @@ def test_the_magic_holds_one_conversation_until_told_otherwise(kernel, connect):
     assert agent.prompts[0] == "Costs $HOME {client}"
 
 
+def test_the_magic_starts_anew_after_resuming(kernel, connect):
+    agent = connect("First", "Second")
+    kernel.run("%load_ext iflow_sync\nclient.chat('Old')\nold = client.session_id\nclient.close()")
+    for options, is_resumed in ((f"url={agent.url!r}, session_id=old", True), ("", False)):
+        kernel.run(f"%iflow new {options}")
+        assert kernel.run("%%iflow\nHi").status == "ok"
+        assert kernel.value("_.session_id == old") == str(is_resumed)
+
+
 def test_the_magic_sends_a_pasted_session_as_typed(kernel, connect):
     agent, prompt = connect("Fine"), "Why?\n    >>> f(1,\n    ...   2)\nIn [1]: 3\n!ls\nwhat?"
     kernel.run("%load_ext iflow_sync\n%iflow use client")

@@ -133,7 +133,7 @@ def test_a_huge_answer_shows_both_ends_and_counts_the_rest():
     [
         ("|a" * 250 + "\n" + "|-" * 250 + "\n" + "a\n" * 250 + "\n") * 25,
         f"[a]: https://example.invalid/{'a' * 10_000}\n\n" + "[a] " * 7_000,
-        ">" * 40_000,
+        ">" * 20_000,  # shown in full, at four characters each
     ],
     ids=["padded tables", "references", "nesting"],
 )
@@ -169,3 +169,23 @@ def test_without_the_extra_a_reply_is_plain_text():
     )
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert output == "{'text/plain': '**Hi**'}\n"
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        *("".join("  " * n + "- a\n" for n in range(depth)) + "\nKept" for depth in (10, 11, 30)),
+        *(">" * depth + " - Kept" for depth in range(17, 24)),
+        "| Type | Note |\n|-|-|\n| `float | None` | Kept |",
+        "> Type | Note\n> -|-\n> a | b | Kept",
+        "```sh Kept\nls\n```",
+        '[a](https://example.invalid "Kept")',
+    ],
+)
+def test_no_text_vanishes(markdown):
+    assert "Kept" in Reply(markdown)._repr_mimebundle_()["text/html"]
+
+
+def test_a_table_whose_rows_fit_is_a_table():
+    markdown = "Types:\nType | Note\n-|-\n| `float \\| None` | a |\n| b |"
+    assert "<td><code>float | None" in Reply(markdown)._repr_mimebundle_()["text/html"]
