@@ -12,7 +12,8 @@ _begun_in_cell: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def running_shell() -> Any:
     """IPython's shell, or `None`."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    find = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return find() if find else None
 
 
 def in_notebook() -> bool:
@@ -22,10 +23,9 @@ def in_notebook() -> bool:
 
 def cancel_if_cell_is_stopped(work: Any) -> None:
     """The stop button may strike in the body of a user's loop, which a generator cannot see."""
-    if "IPython" in sys.modules and threading.current_thread() is threading.main_thread():
-        if shell := running_shell():
-            shell.events.register("post_run_cell", _after_cell)  # it keeps one of each
-            _begun_in_cell.add(work)
+    if (shell := running_shell()) and threading.current_thread() is threading.main_thread():
+        shell.events.register("post_run_cell", _after_cell)  # it keeps one of each
+        _begun_in_cell.add(work)
 
 
 def _after_cell(result: Any) -> None:
