@@ -377,6 +377,9 @@ def test_a_resumed_history_shows_neither_instructions_nor_repairs(stage):
     assert history[1].content[0]["name"] == "stock"
 
 
+LETTERS = Annotated[str, pydantic.Field(pattern=r"^\p{L}+$")]
+
+
 def tidied(kind, mode="before"):
     """A model whose validator has Pydantic check Python values instead of JSON text."""
 
@@ -408,9 +411,10 @@ def tidied(kind, mode="before"):
         (Decimal, "1.50", Decimal("1.50")),
         (uuid.UUID, str(uuid.UUID(int=1)), uuid.UUID(int=1)),
         (Level, "low", Level.LOW),
-        (set[Annotated[str, pydantic.Field(pattern=r"^\p{L}+$")]], ["é"], {"é"}),
+        (set[LETTERS], ["é"], {"é"}),
         (tuple[int, Annotated[float, pydantic.Field(multiple_of=0.1)]], [1, 0.3], (1, 0.3)),
         (dict[int, str], {"1": "a"}, {1: "a"}),
+        (dict[LETTERS, datetime.date], {"é": "2030-01-02"}, {"é": DAY}),
         (Bug, {"line": 1}, Bug(1)),
     ],
 )
@@ -426,6 +430,8 @@ def test_a_pydantic_validator_does_not_spoil_a_right_answer(mode, kind, data, va
         (datetime.date, {"item": "2030-01-02T00:00:00"}, "$.item"),
         (datetime.date, {"item": 0}, "$.item"),
         (bool | datetime.date, {"item": "yes"}, "$.item"),
+        (float | Decimal, {"item": "0.10"}, "$.item"),
+        (int | LETTERS | set[int], {"item": "12"}, "$.item"),
         (set[int], {"item": ["1"]}, "$.item[0]"),
         (set[int], {"item": [True]}, "$.item[0]"),
         (datetime.date, {"item": "2030-01-02", "count": 13}, "count is unlucky"),
@@ -436,6 +442,12 @@ def test_a_pydantic_validator_lets_no_wrong_answer_in(kind, data, problem):
     with pytest.raises(OutputError) as caught:
         ask(tidied(kind), json.dumps(data))
     assert problem in str(caught.value)
+
+
+def test_a_union_does_not_make_pydantic_coerce():
+    model = pydantic.create_model("Either", item=(int | LETTERS | list[int], ...))
+    with pytest.raises(OutputError, match=r"\$\.item"):
+        ask(model, '{"item": "12"}')
 
 
 @dataclass
