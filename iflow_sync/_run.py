@@ -121,9 +121,10 @@ class Cursor:
         while not (self.is_done or self._is_read_ahead) and deadline.remaining():
             if self.is_mine or not (self._readers or turn.settled.is_set or grace.remaining()):
                 self._read_ahead(deadline)
-            elif turn.settled.wait(min(_BRIEF, turn.patience(), deadline.remaining())):
+            elif turn.settled.wait(min(_BRIEF, deadline.remaining())):
                 return
             if self._readers:
+                turn.patience()  # a reader that is stuck in its loop does not look at the clock
                 grace = Deadline(_TIME_TO_READ_ON, "")
 
     def _read_ahead(self, deadline: Deadline) -> None:

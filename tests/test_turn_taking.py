@@ -248,6 +248,15 @@ def test_a_run_that_a_living_thread_left_half_read_finishes_for_the_next_caller(
     assert first.wait().final == "Written"
 
 
+def test_a_prompt_does_not_wait_for_ever_behind_a_reader_that_is_stuck(stage):
+    client = stage.script(Echo(), when=SLOW).client(idle_timeout=2)
+    stuck = iter(client.send("slow"))
+    next(stuck)
+    assert in_background(client.chat, "next").result(30) == "next"
+    with pytest.raises(AgentTimeoutError):
+        list(stuck)
+
+
 def until_asked(messages):
     return next(message for message in messages if isinstance(message, PermissionRequest))
 
