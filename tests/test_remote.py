@@ -300,7 +300,12 @@ def test_every_connection_that_is_turned_away_is_made_again(ssh, tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "dials"),
-    [("", 3), ("echo Welcome. Guests are denied >&2", 3), ("echo Permission denied >&2", 1)],
+    [
+        ("", 3),
+        ("echo Welcome. Guests are denied >&2", 3),
+        ("echo Permission denied >&2", 1),
+        ("echo nc: No route to host >&2", 1),
+    ],
 )
 def test_dialling_again_ends_and_spares_a_jump_host(ssh, tmp_path, monkeypatch, script, dials):
     monkeypatch.setattr(remote_process, "_PAUSES", (0, 0))

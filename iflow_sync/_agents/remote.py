@@ -47,10 +47,10 @@ _SSH_ADVICE = {
 }
 # How ssh reports a server that hangs up at once, as sshd does to some logins past MaxStartups.
 _HUNG_UP = re.compile(r"_exchange_identification|banner exchange|Connection (closed|reset) by")
-# A jump host's failure ends the same way. These are ssh's own phrases, as a banner has any words.
+# A jump host's failure ends the same way. Whole phrases, since a banner may have any word.
 _OTHER_CAUSE = re.compile(
     r"Permission denied|authentication failures|(verification|open|forwarding) failed"
-    r"|Connection (refused|timed out)|^ssh: |invalid (format|characters)",
+    r"|Connection (refused|timed out)|^(ssh|nc|Ncat|ERROR): |invalid (format|characters)",
     re.MULTILINE,
 )
 
